@@ -1,0 +1,115 @@
+"""Every error that the package raises.
+
+Messages end up in logs and terminals, so none holds a URL's query, credentials or a header, and
+a server's text appears only through `excerpt`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import requests
+from requests.exceptions import ChunkedEncodingError
+
+
+def excerpt(text: str | bytes, limit: int = 200) -> str:
+    """Quote the start of untrusted text, with its control characters escaped."""
+    start = text[:limit]
+    if isinstance(start, bytes):
+        start = start.decode("utf-8", "replace")
+    return repr(start) + ("..." if len(text) > limit else "")
+
+
+class _Error(Exception):
+    partial: Any = None
+    """The message so far, when the error comes from a `Reply`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A response holds a socket, and a request holds credentials.
+        state = {k: v for k, v in vars(self).items() if k not in ("request", "response")}
+        return type(self), self.args, state
+
+
+class StreamError(_Error, requests.RequestException):
+    """A stream failed."""
+
+
+class StreamCancelled(_Error):
+    """A `CancelToken` fired. This is no `StreamError`, so that no retry handler undoes a Stop."""
+
+    def __init__(self, reason: object = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return "the stream was cancelled" + ("" if self.reason is None else f": {self.reason}")
+
+
+class StreamTimeout(StreamError, requests.Timeout, TimeoutError):
+    """A time limit passed."""
+
+
+class ResponseTimeout(StreamTimeout):
+    """The headers did not arrive within `response_timeout`."""
+
+
+class FirstEventTimeout(StreamTimeout):
+    """No item that is progress arrived within `first_event_timeout`."""
+
+
+class IdleTimeout(StreamTimeout):
+    """The next item that is progress did not arrive within `idle_timeout`."""
+
+
+class ReadTimeout(StreamTimeout):
+    """Not one byte arrived within `read_timeout`."""
+
+
+class TotalTimeout(StreamTimeout):
+    """The stream did not end within `total_timeout`."""
+
+
+class HTTPStatusError(StreamError, requests.HTTPError):
+    """The status is not 2xx. `retry_after` is in seconds, and `body` holds 64 KiB at most."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status_code: int = 0,
+        retry_after: float | None = None,
+        body: str = "",
+        response: Any = None,
+    ) -> None:
+        super().__init__(message, response=response)
+        self.status_code = status_code
+        self.retry_after = retry_after
+        self.body = body
+
+
+class NotAnEventStream(StreamError):
+    """The body is something other than Server-Sent Events, such as JSON or HTML."""
+
+
+class IncompleteStream(StreamError, requests.ConnectionError, ChunkedEncodingError):
+    """The connection broke, the body would not decode, or a reply lacks its end."""
+
+
+class InvalidJson(StreamError, ValueError):
+    """A line or an event is not the JSON it should be. `line_number` is set for NDJSON."""
+
+    def __init__(self, message: str, *, line_number: int | None = None) -> None:
+        super().__init__(message)
+        self.line_number = line_number
+
+
+class EventTooLarge(StreamError):
+    """One event or line is larger than `max_event_size`."""
+
+
+class ProviderError(StreamError):
+    """The provider sent an error inside the stream. `payload` is that error as it was sent."""
+
+    def __init__(self, message: str, *, payload: Any = None) -> None:
+        super().__init__(message)
+        self.payload = payload

@@ -1,0 +1,1 @@
+"""Bytes to items and back. Nothing here does I/O, starts a thread or reads a clock."""

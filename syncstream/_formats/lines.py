@@ -1,0 +1,120 @@
+"""Cutting bytes into lines, which every format begins with."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
+from typing import Generic, TypeVar
+
+from .._errors import EventTooLarge, StreamError
+from .text import UTF16_ADVICE, is_utf16
+
+T = TypeVar("T")
+
+MAX_EVENT_SIZE = 64 * 1024 * 1024
+CR, LF = b"\r\n"
+
+
+def size_limit(max_event_size: int | None) -> int:
+    if max_event_size is None:
+        return sys.maxsize
+    if not max_event_size > 0:
+        raise ValueError(f"max_event_size must be a positive number of bytes, not {max_event_size}")
+    return max_event_size
+
+
+class Parser(ABC, Generic[T]):
+    """Takes bytes, cut anywhere, and returns the items that they complete.
+
+    Lines stay bytes until an item is built. That keeps a character whole across reads, and one
+    emoji cannot widen a whole batch to four bytes a character.
+    """
+
+    def __init__(self, *, max_event_size: int | None = MAX_EVENT_SIZE) -> None:
+        self.max_event_size = size_limit(max_event_size)
+        self.error: Exception | None = None
+        """Set once parsing has failed. Every later call raises it."""
+        self._unfinished = bytearray()  # never searched, so a dripped line costs linear time
+        self._at_start = True
+
+    def feed(self, data: bytes) -> list[T]:
+        """Return the items that `data` completes.
+
+        An error that follows some items is raised by the next call, so that they are not lost.
+        """
+        items: list[T] = []
+        if data and self.error is None:
+            if type(data) is not bytes:
+                data = bytes(memoryview(data))
+            try:
+                most = len(self._unfinished) + len(data)
+                lines = self._split(data)
+                if self._at_start and lines:
+                    self._at_start = False
+                    lines[0] = lines[0].removeprefix(BOM_UTF8)
+                    self._check_first_line(lines[0])
+                if most > self.max_event_size:
+                    self._parse_within_limit(lines, items)
+                else:
+                    self._parse(lines, items)
+            except Exception as error:
+                self.error = error
+        if self.error is not None and not items:
+            raise self.error
+        return items
+
+    def finish(self) -> list[T]:
+        """Return what a clean end of input completes. Never call this after a cut."""
+        only_bom = self._at_start and self._unfinished == BOM_UTF8
+        return self.feed(b"\n" if self._unfinished and not only_bom else b"")
+
+    @abstractmethod
+    def _parse(self, lines: list[bytes], items: list[T]) -> None:
+        """Append to `items` what these whole lines complete."""
+
+    def _split(self, data: bytes) -> list[bytes]:
+        """Return the lines that `data` completes, without their endings."""
+        lines = data.split(b"\n")
+        has_cr = CR in data or self._unfinished.endswith(b"\r")
+        self._carry(lines, lines.pop())
+        return [line.removesuffix(b"\r") for line in lines] if has_cr else lines
+
+    def _carry(self, lines: list[bytes], tail: bytes) -> None:
+        """Complete the first line with what earlier reads left, and keep `tail` for later ones."""
+        if lines and self._unfinished:
+            self._unfinished += lines[0]
+            lines[0] = bytes(self._unfinished)
+            self._unfinished.clear()
+        self._unfinished += tail
+
+    def _check_first_line(self, line: bytes) -> None:
+        if is_utf16(line):
+            raise self._utf16_error()
+
+    def _utf16_error(self) -> StreamError:
+        return StreamError(UTF16_ADVICE)
+
+    def _parse_within_limit(self, lines: list[bytes], items: list[T]) -> None:
+        for position, line in enumerate(lines):
+            if len(line) > self.max_event_size:
+                self._parse(lines[:position], items)
+                raise self._too_large("line")
+        self._parse(lines, items)
+        # A BOM and a CR may yet come off the unfinished line.
+        if len(self._unfinished) > self.max_event_size + len(BOM_UTF8) + 1:
+            self._unfinished.clear()
+            raise self._too_large("line")
+
+    def _too_large(self, what: str) -> EventTooLarge:
+        return EventTooLarge(
+            f"one {what} is over {self.max_event_size:,} bytes; "
+            "raise max_event_size if this server sends larger ones"
+        )
+
+
+class LineParser(Parser[str]):
+    """Lines of UTF-8 text, split at LF alone, with one trailing CR removed."""
+
+    def _parse(self, lines: list[bytes], items: list[str]) -> None:
+        items += [line.decode("utf-8", "replace") for line in lines]

@@ -1,0 +1,50 @@
+"""Small facts about text and JSON that several formats need."""
+
+from __future__ import annotations
+
+import json
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from typing import Any
+
+UTF16_ADVICE = "the text is UTF-16; save it as UTF-8"
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+# The C scanner beneath json.loads, whose Python wrappers double the cost of a small record.
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+
+
+def parse_json(text: str) -> Any:
+    """Do what `json.loads` does, faster."""
+    try:
+        value, end = _scan(text, 0)
+    except StopIteration:
+        return json.loads(text)  # it skips leading space, and words the error
+    if end == len(text) or not text[end:].strip(" \t\r\n"):
+        return value
+    return json.loads(text)
+
+
+def dump_json(value: object) -> str:
+    """Write compact JSON on one line, with non-ASCII text left readable."""
+    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and replace lone halves, so that the text encodes as UTF-8."""
+    if text.isascii() or text.isprintable():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey, and leave tabs and newlines. JSON stays the same JSON."""
+    if text.isprintable():
+        return text
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def is_utf16(first_line: bytes) -> bool:
+    # The mark alone could be two bad bytes in UTF-8 text.
+    return first_line.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and 0 in first_line

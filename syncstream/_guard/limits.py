@@ -1,0 +1,147 @@
+"""From the caller's options and the environment to the limits in force."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+from .watchdog import NEVER
+
+# The read timeout of the official LLM SDKs: we end no stream that they would finish.
+DEFAULT_TIMEOUT = 600.0
+DEFAULT_GRACE = 3.0
+
+_IDLE = "PI_STREAM_IDLE_TIMEOUT_MS"
+_OPENAI_IDLE = "PI_OPENAI_STREAM_IDLE_TIMEOUT_MS"
+_FIRST_EVENT = "PI_STREAM_FIRST_EVENT_TIMEOUT_MS"
+_OPENAI_FIRST_EVENT = "PI_OPENAI_STREAM_FIRST_EVENT_TIMEOUT_MS"
+
+
+def check_seconds(name: str, value: Any, *, optional: bool = True) -> None:
+    if value is None:
+        if not optional:
+            raise ValueError(f"{name} must be a number of seconds, and cannot be None")
+    elif isinstance(value, bool) or not isinstance(value, (int, float, Real)):
+        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
+    elif not float(value) >= 0:
+        raise ValueError(f"{name} must be zero or more seconds, not {value}")
+
+
+def _variable(*names: str) -> float | None:
+    """Return in seconds the first of these variables that is set."""
+    for name in names:
+        if text := os.environ.get(name, "").strip():
+            try:
+                milliseconds = float(text)
+            except ValueError:
+                milliseconds = math.nan
+            if milliseconds >= 0:
+                return milliseconds / 1000
+            warnings.warn(f"ignoring {name}={text!r}: not a number of milliseconds", stacklevel=2)
+    return None
+
+
+def _first_given(*values: float | None) -> float:
+    return next((value for value in values if value is not None), DEFAULT_TIMEOUT)
+
+
+class Defaults(NamedTuple):
+    """Where a family of streams finds the limits that its caller left unnamed."""
+
+    idle_variables: tuple[str, ...]
+    first_event_variable: str
+
+    def idle(self, fallback: float | None = None) -> float | None:
+        check_seconds("fallback", fallback)
+        return _first_given(_variable(*self.idle_variables), fallback) or None
+
+    def first_event(self, idle: float | None, fallback: float | None = None) -> float | None:
+        check_seconds("idle_timeout", idle)
+        check_seconds("fallback", fallback)
+        own = _variable(self.first_event_variable)
+        if own is not None:
+            return own or None
+        generic = None if self.first_event_variable == _FIRST_EVENT else _variable(_FIRST_EVENT)
+        if generic == 0:
+            return None
+        return max(idle or 0, _first_given(generic, fallback)) or None
+
+    def has_first_event_variable(self) -> bool:
+        return _variable(self.first_event_variable, _FIRST_EVENT) is not None
+
+
+GENERIC = Defaults((_IDLE, _OPENAI_IDLE), _FIRST_EVENT)
+OPENAI = Defaults((_OPENAI_IDLE, _IDLE), _OPENAI_FIRST_EVENT)
+
+
+def get_stream_idle_timeout(fallback: float | None = None) -> float | None:
+    """Return the default `idle_timeout` in seconds, or `None` for off."""
+    return GENERIC.idle(fallback)
+
+
+def get_openai_stream_idle_timeout(fallback: float | None = None) -> float | None:
+    """Return the default `idle_timeout` of OpenAI replies in seconds, or `None` for off."""
+    return OPENAI.idle(fallback)
+
+
+def get_stream_first_event_timeout(
+    idle_timeout: float | None = None, fallback: float | None = None
+) -> float | None:
+    """Return the default `first_event_timeout` in seconds, or `None` for off."""
+    return GENERIC.first_event(idle_timeout, fallback)
+
+
+def get_openai_stream_first_event_timeout(
+    idle_timeout: float | None = None, fallback: float | None = None
+) -> float | None:
+    """Return the default `first_event_timeout` of OpenAI replies in seconds, or `None` for off."""
+    return OPENAI.first_event(idle_timeout, fallback)
+
+
+class Limits(NamedTuple):
+    """Seconds, with NEVER for off."""
+
+    first_event: float
+    idle: float
+    first_read: float  # the read limit until the first event
+    read: float
+    total: float
+    grace: float
+
+
+def resolve(
+    named: Mapping[str, Any], defaults: Defaults | None, socket_timeout: float | None
+) -> Limits:
+    """Work out the limits. With no `defaults`, those left unnamed are off."""
+    if "idle_timeout" in named or defaults is None:
+        idle = named.get("idle_timeout")
+    else:
+        idle = defaults.idle()
+
+    if "first_event_timeout" in named:
+        first_event = named["first_event_timeout"]
+    elif defaults is None or ("idle_timeout" in named and not defaults.has_first_event_variable()):
+        first_event = idle
+    else:
+        first_event = defaults.first_event(idle)
+
+    if "read_timeout" in named:
+        first_read = read = named["read_timeout"]
+    else:
+        # A caller who names a limit means it, even if requests was given a shorter one.
+        read = None if "idle_timeout" in named else socket_timeout
+        first_read = None if "first_event_timeout" in named else read
+
+    total = named.get("total_timeout")
+    return Limits(
+        first_event=float(first_event or NEVER),
+        idle=float(idle or NEVER),
+        first_read=float(first_read or NEVER),
+        read=float(read or NEVER),
+        total=NEVER if total is None else float(total),
+        grace=float(named.get("grace", DEFAULT_GRACE)),
+    )

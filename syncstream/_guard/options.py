@@ -1,0 +1,48 @@
+"""The options that every stream takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+from .cancel import CancelToken
+from .limits import check_seconds
+
+WAIT_LIMITS = ("idle_timeout", "first_event_timeout", "read_timeout")
+
+
+class GuardOptions(TypedDict, total=False):
+    idle_timeout: float | None
+    first_event_timeout: float | None
+    read_timeout: float | None
+    total_timeout: float | None
+    is_progress: Callable[[Any], object] | None
+    is_terminal: Callable[[Any], object] | None
+    grace: float
+    cancel: CancelToken | None
+
+
+class StreamOptions(GuardOptions, total=False):
+    """The keyword arguments that every reader takes."""
+
+    max_event_size: int | None
+
+
+def check_options(options: Mapping[str, Any], allowed: type = StreamOptions) -> None:
+    """Refuse a bad option under the name that the caller typed."""
+    for name, value in options.items():
+        if name not in allowed.__annotations__:
+            known = ", ".join(allowed.__annotations__)
+            raise TypeError(f"unexpected keyword argument {name!r}; the options are {known}")
+        if name.endswith("_timeout") or name == "grace":
+            check_seconds(name, value, optional=name != "grace")
+        elif name.startswith("is_"):
+            check_callables(**{name: value})
+        elif name == "cancel" and not isinstance(value, (CancelToken, type(None))):
+            raise TypeError(f"cancel must be a CancelToken, not {type(value).__name__}")
+
+
+def check_callables(**functions: object) -> None:
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {type(function).__name__}")

@@ -1,0 +1,77 @@
+"""An adapter whose connections can be shut down before the headers are in."""
+
+from __future__ import annotations
+
+import functools
+import socket
+from typing import Any
+
+from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPConnection
+
+from .attempt import in_flight
+from .lease import Tether, tcp_socket
+
+
+class StreamAdapter(HTTPAdapter):
+    """Lets `open_stream` close the socket at once on a timeout or cancel, so the server stops.
+
+    Outside `open_stream` it is a plain `HTTPAdapter`.
+    """
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        # Derived from the pool's own class, so that proxies, SOCKS and mocks keep theirs.
+        base = pool.ConnectionCls
+        if issubclass(base, HTTPConnection) and not issubclass(base, _Reporting):
+            pool.ConnectionCls = _reporting(base)
+        return pool
+
+
+@functools.lru_cache(maxsize=32)
+def _reporting(base: type) -> type:
+    return type(base.__name__, (_Reporting, base), {})
+
+
+class _Reporting(HTTPConnection):
+    """Lends its socket to the attempt in flight, from the connect until the headers."""
+
+    _tether: Tether | None = None
+
+    def _new_conn(self) -> socket.socket:
+        if attempt := in_flight.get():
+            attempt.check()
+        self.sock = sock = super()._new_conn()  # stored now, so that close() finds it if we raise
+        self._lend(sock)
+        return sock
+
+    def request(self, *args: Any, **kwargs: Any) -> None:
+        if self._tether is None:
+            self._lend(tcp_socket(self.sock))
+        super().request(*args, **kwargs)
+
+    def getresponse(self) -> Any:
+        response = super().getresponse()
+        # From here the connection can reach the pool, and another request, at any time.
+        if self._take_back():
+            response.close()
+            raise ConnectionAbortedError("the request was abandoned")
+        return response
+
+    def close(self) -> None:
+        self._take_back()
+        super().close()
+
+    def _lend(self, sock: socket.socket | None) -> None:
+        attempt = in_flight.get()
+        if attempt is not None and sock is not None:
+            # A duplicate, because the TLS handshake takes the descriptor away from `sock`.
+            # The tether keeps it open beyond this block.
+            with socket.fromfd(sock.fileno(), sock.family, sock.type) as duplicate:
+                self._tether = Tether(duplicate)
+            attempt.hold(self._tether)
+
+    def _take_back(self) -> bool:
+        """Return whether the socket was shut down while it was lent."""
+        tether, self._tether = self._tether, None
+        return tether is not None and tether.let_go() and tether.aborted

@@ -1,0 +1,119 @@
+"""One try at getting a response's headers, which its caller can walk away from."""
+
+from __future__ import annotations
+
+import contextvars
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import requests
+
+from .._errors import ResponseTimeout, StreamCancelled
+from .._guard.cancel import CancelToken, arm_pre_response_timeout, subscribe
+from .._guard.source import close_all
+from .lease import Tether, lease_of, raw_of
+
+in_flight: contextvars.ContextVar[Attempt | None] = contextvars.ContextVar("attempt", default=None)
+"""The attempt that this thread is working on."""
+
+
+class Abandoned(Exception):
+    """Unwinds a worker that nobody waits for. It is no OSError, which urllib3 would retry."""
+
+
+class Attempt:
+    """Runs a request on a worker thread.
+
+    Socket timeouts bound single steps, and DNS has none, so only another thread can keep a
+    deadline for the whole.
+    """
+
+    def __init__(self) -> None:
+        self._abandoned = CancelToken()
+        self._tether: Tether | None = None  # the socket that the worker is using
+        self._outcome: dict[str, Any] = {}  # the first setdefault decides who owns the response
+        self._decided: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def run(
+        self, send: Callable[[], Any], timeout: float | None, cancel: CancelToken | None
+    ) -> Any:
+        """Return what `send()` does, unless the timeout or the token comes first."""
+        with arm_pre_response_timeout(cancel, timeout) as timer:
+            subscribe(timer.token, self)
+            if outer := in_flight.get():  # open_stream inside a subscription's connect function
+                subscribe(outer._abandoned, self)
+            try:
+                if not self._outcome:
+                    threading.Thread(
+                        target=contextvars.copy_context().run,
+                        args=(self._work, send),
+                        name="syncstream-request",
+                        daemon=True,  # an abandoned request must not hold up the exit
+                    ).start()
+                self._decided.get()
+            except BaseException:
+                self.cancel(None)
+                kind, value = self._outcome["first"]
+                if kind == "response":
+                    close_all(value)
+                raise
+        kind, value = self._outcome["first"]
+        self._outcome["first"] = ("taken", None)  # the worker must not keep the response alive
+        if kind == "response":
+            return value
+        cancelled = cancel is not None and cancel.cancelled and value is cancel.reason
+        if kind == "error" or (isinstance(value, ResponseTimeout) and not cancelled):
+            raise value
+        raise StreamCancelled(value)
+
+    def cancel(self, reason: object) -> None:
+        if self._decide("abandoned", reason):
+            self._abandoned.cancel(reason)
+            if (tether := self._tether) is not None:
+                tether.abort()
+
+    def hold(self, tether: Tether) -> None:
+        """On the worker: name the socket to shut down if the caller leaves."""
+        self._tether = tether
+        self.check()
+
+    def check(self) -> None:
+        if self._abandoned.cancelled:
+            raise Abandoned
+
+    def _work(self, send: Callable[[], Any]) -> None:
+        in_flight.set(self)
+        try:
+            response = send()
+        except BaseException as error:
+            self._decide("error", error)
+        else:
+            self._tether = None
+            if not self._decide("response", response):
+                close_all(response)
+
+    def _decide(self, kind: str, value: object) -> bool:
+        outcome = (kind, value)
+        if self._outcome.setdefault("first", outcome) is not outcome:
+            return False
+        self._decided.put(None)
+        return True
+
+
+def watch_response(response: requests.Response, **_: object) -> None:
+    """A requests hook, which stops an abandoned worker from following redirects."""
+    if (attempt := in_flight.get()) is None:
+        return
+    try:
+        attempt.hold(lease_of(raw_of(response)))
+        if response.is_redirect:
+            # requests would read this too, but it swallows an abort and follows the redirect.
+            with suppress(requests.RequestException):
+                response.content  # noqa: B018
+            attempt.check()
+    except Abandoned:
+        response.close()
+        raise

@@ -1,0 +1,166 @@
+"""The bytes of a response, each as soon as it arrives."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from functools import partial
+from http.client import HTTPException
+from typing import Any
+
+import requests
+import urllib3
+from requests.exceptions import ContentDecodingError, StreamConsumedError
+
+from .._errors import IncompleteStream
+from .._guard import watchdog
+from .._guard.pump import Pump
+from .._guard.source import Source, Stored, aborted, close_all
+from .chunks import READ_SIZE, ChunkShortcut
+from .decoding import check_decoder_ended, release_withheld
+from .lease import Lease, lease_of, raw_of, tcp_socket
+
+_BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError)
+
+
+def is_response(source: object) -> bool:
+    return hasattr(source, "iter_content") or isinstance(source, urllib3.BaseHTTPResponse)
+
+
+def body_of(response: Any) -> Source[bytes]:
+    """Take over a requests or urllib3 response, or a test double of one."""
+    raw = raw_of(response)
+    lease = lease_of(raw)
+    body: Source[bytes]
+    if (content := _loaded_content(response)) is not None:
+        body = Stored(slices(content))
+    elif lease.claimed or _was_streamed(response, raw, lease):
+        raise StreamConsumedError(
+            "this response was already streamed or closed; send the request again to read it again"
+        )
+    else:
+        lease.claimed = True
+        if lease.transport is None:
+            body = Pump(_chunks(response, lease), owner=response)
+        else:
+            body = _SocketBody(raw, lease)
+            if isinstance(response, requests.Response):
+                response._content_consumed = True  # so that .content raises, not returns the rest
+    body.response = response
+    return body
+
+
+def keep_content(response: Any, content: bytes) -> None:
+    """Let `.text` and `.json()` work on a response whose body we have read."""
+    if isinstance(response, requests.Response) and _loaded_content(response) is None:
+        response._content, response._content_consumed = content, True
+
+
+def slices(data: bytes | bytearray | memoryview) -> Iterator[bytes]:
+    """Cut stored bytes into batches, so that their items are not all in memory at once."""
+    for start in range(0, len(data), READ_SIZE):
+        yield bytes(data[start : start + READ_SIZE])
+
+
+def _loaded_content(response: Any) -> bytes | None:
+    content = getattr(response, "_content", getattr(response, "_body", None))
+    return content if isinstance(content, bytes) else None
+
+
+def _was_streamed(response: Any, raw: Any, lease: Lease) -> bool:
+    if getattr(response, "_content_consumed", False) is True:
+        return True
+    if lease.transport is not None:
+        return bool(raw.tell()) or getattr(raw, "chunk_left", None) is not None or raw.closed
+    if isinstance(raw, urllib3.HTTPResponse) or not hasattr(raw, "stream"):
+        return getattr(raw, "closed", False) is True
+    return False
+
+
+def _broken(error: Exception) -> IncompleteStream:
+    if isinstance(error, (urllib3.exceptions.DecodeError, ContentDecodingError)):
+        return IncompleteStream("the body does not decompress as its Content-Encoding says")
+    return IncompleteStream(
+        f"the connection broke before the end of the body ({type(error).__name__}); "
+        "what was delivered is whole, but more was due, so retry the request"
+    )
+
+
+class _SocketBody(Source[bytes]):
+    """A body on a live socket, read by the caller's own thread."""
+
+    _closed = True  # until there is something to close
+
+    def __init__(self, raw: Any, lease: Lease) -> None:
+        self._raw = raw
+        self._lease = lease
+        self._watchdog = watchdog.current()  # a finalizer is no place to start a thread
+        self._closed = False
+        self._shortcut = ChunkShortcut.of(raw, lease.transport)
+        # A read that follows a socket timeout looks like a clean end, so the clock takes it over.
+        self.socket_timeout = socket_timeout(lease)
+        lease.transport.settimeout(None)
+
+    def read(self) -> list[bytes] | None:
+        if not self._watchdog.serving:  # a forked child is reading, so the socket is now its own
+            self._watchdog, self._lease.pid = watchdog.current(), os.getpid()
+        try:
+            if self._shortcut is not None:
+                if (data := self._shortcut.read()) is not None:
+                    return [data]
+                self._shortcut = None
+            release_withheld(self._raw)
+            # Unlike read() and iter_content(), this does not wait for a full buffer.
+            if data := self._raw.read1(READ_SIZE, decode_content=True):
+                return [data]
+        except Exception as error:
+            if self._lease.aborted:  # the response may have been closed under us
+                raise aborted() from error
+            if isinstance(error, _BROKEN):
+                raise _broken(error) from error
+            raise
+        if self._lease.aborted:  # on a close-delimited body, that looks like the end
+            raise aborted()
+        check_decoder_ended(self._raw)
+        return None
+
+    def abort(self) -> None:
+        self._lease.abort()
+
+    def close(self) -> None:
+        self._closed = True
+        self._lease.close(self._raw)
+        self._lease.release(self._raw)
+
+    def __del__(self) -> None:
+        if not self._closed and self._watchdog.serving and not sys.is_finalizing():
+            self._lease.close(self._raw)
+            # A collection can start while this very thread holds the pool's lock.
+            self._watchdog.inbox.put(partial(self._lease.release, self._raw))
+
+
+def _chunks(response: Any, lease: Lease) -> Iterator[bytes]:
+    """Read a body with no socket in sight: a test double, or a transport that we do not know."""
+    if hasattr(response, "iter_content"):
+        chunks = response.iter_content(READ_SIZE)
+    else:
+        chunks = response.stream(READ_SIZE, decode_content=True)
+    try:
+        for chunk in chunks:
+            if lease.aborted:
+                break
+            yield chunk
+    except _BROKEN as error:
+        raise _broken(error) from error
+    finally:
+        close_all(getattr(response, "raw", None))  # requests skips this after a full read
+    if lease.aborted:
+        raise aborted()
+    check_decoder_ended(raw_of(response))
+
+
+def socket_timeout(lease: Lease) -> float | None:
+    """Return the read timeout that requests left on the socket."""
+    sock = tcp_socket(lease.transport)
+    return None if sock is None else sock.gettimeout()

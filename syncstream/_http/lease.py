@@ -1,0 +1,145 @@
+"""The right to shut a socket down, and giving it up before anyone else uses that socket."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+
+class Tether:
+    """A hold on a TCP socket, through which any thread can wake its reader until `let_go()`."""
+
+    def __init__(self, sock: socket.socket | None) -> None:
+        self.aborted = False
+        self.pid = os.getpid()
+        """The process that reads. A forked child shares the socket, and must leave it alone."""
+        self._held = True
+        self._sock = sock
+        # An open file keeps the descriptor ours, even if urllib3 closes the socket during abort().
+        self._pin = None if sock is None else sock.makefile("rb", buffering=0)
+        # Keeps abort() and let_go() apart. Re-entrant, as a signal handler may abort during either.
+        self._lock = threading.RLock()
+
+    def abort(self) -> None:
+        if self.pid != os.getpid():
+            return
+        with self._lock:
+            if self._held:
+                self.aborted = True
+                if self._sock is not None:
+                    # close() leaves a reader asleep. SSLSocket.shutdown would drop the TLS layer
+                    # and hand it ciphertext. SHUT_RD does not stop a server that keeps sending.
+                    with suppress(OSError):
+                        socket.socket.shutdown(self._sock, socket.SHUT_RDWR)
+
+    def let_go(self) -> bool:
+        """Make `abort()` harmless from now on. Only the first call returns true."""
+        with self._lock:
+            held, self._held = self._held, False
+            if self._pin is not None:
+                self._pin.close()
+            self._sock = self._pin = None
+        return held
+
+
+class Lease(Tether):
+    """A urllib3 response's hold on its connection.
+
+    urllib3 returns the connection to its pool inside the last read, and an abort just then would
+    kill the next request on it. So the response's `release_conn` is made to let go first.
+    """
+
+    def __init__(self, raw: Any) -> None:
+        self.transport = _transport_of(raw)
+        """What http.client reads from: a socket, or a TLS wrapper. `None` for a test double."""
+        super().__init__(tcp_socket(self.transport))
+        self.claimed = False
+        """Whether a stream has taken the response."""
+        self.cancel: Any = None
+        """The token that was given to `open_stream`."""
+
+    def release(self, raw: Any) -> None:
+        if not raw.closed:
+            self.abort()  # a connection with a body still on it is no use to the next request
+        if self.let_go():
+            if self.aborted:
+                type(raw).close(raw)
+            type(raw).release_conn(raw)
+
+    def close(self, raw: Any) -> None:
+        """Close the socket without taking the pool's lock, which a finalizer must not."""
+        if self._held:
+            self.abort()
+            type(raw).close(raw)
+            if self._pin is not None:
+                self._pin.close()
+
+
+def lease_of(raw: Any) -> Lease:
+    """Return the one lease on a urllib3 response or a double of one."""
+    attributes = getattr(raw, "__dict__", {})
+    lease: Lease | None = attributes.get("_syncstream_lease")
+    if lease is not None:
+        return lease
+    candidate = Lease(raw)
+    lease = attributes.setdefault("_syncstream_lease", candidate)
+    if lease is candidate and lease.transport is not None:
+        raw.release_conn = _bind_weakly(lease.release, raw)
+        raw.close = _bind_weakly(lease.close, raw)
+        if raw.closed:  # another thread read to the end before release_conn was ours
+            lease.let_go()
+    return lease
+
+
+def abort(response: Any) -> None:
+    """Wake whoever is reading a requests or urllib3 response, from any thread.
+
+    The server sees the disconnect, and our readers raise `IncompleteStream`. Once the body has
+    been read to its end, this does nothing.
+    """
+    if not (hasattr(response, "iter_content") or hasattr(response, "release_conn")):
+        raise TypeError(
+            f"abort() takes a requests or urllib3 response, not {type(response).__name__}; "
+            "stop a stream with its close() or a CancelToken"
+        )
+    lease_of(raw_of(response)).abort()
+
+
+def raw_of(response: Any) -> Any:
+    """Return the urllib3 response, or for a double that has none, the double."""
+    raw = getattr(response, "raw", None)
+    return response if raw is None else raw
+
+
+def tcp_socket(transport: Any) -> socket.socket | None:
+    """Unwrap TLS-in-TLS and pyOpenSSL."""
+    for _ in range(3):
+        if isinstance(transport, socket.socket):
+            return transport
+        transport = getattr(transport, "socket", None)
+    return None
+
+
+def _transport_of(raw: Any) -> Any:
+    try:
+        # Not raw.connection.sock, which is None under "Connection: close".
+        transport = raw._fp.fp.raw._sock
+    except AttributeError:
+        return None
+    return None if tcp_socket(transport) is None else transport
+
+
+def _bind_weakly(method: Callable[[Any], None], raw: Any) -> Callable[[], None]:
+    """A cycle through `raw` would keep a dropped response open until the next collection."""
+    reference = weakref.ref(raw)
+
+    def bound() -> None:
+        if (target := reference()) is not None:
+            method(target)
+
+    return bound

@@ -1,0 +1,100 @@
+"""Sending a request under one deadline for everything before the body."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+import requests
+from requests.structures import CaseInsensitiveDict
+
+from .._guard.cancel import CancelToken
+from .._guard.limits import GENERIC, check_seconds
+from .._guard.watchdog import LONGEST_WAIT
+from .adapter import StreamAdapter
+from .attempt import Attempt, watch_response
+from .body import socket_timeout
+from .lease import lease_of, raw_of
+
+
+class _Default(enum.Enum):
+    FIRST_EVENT_TIMEOUT = enum.auto()
+
+
+def open_stream(
+    method: str,
+    url: str,
+    *,
+    session: requests.Session | None = None,
+    response_timeout: float | _Default | None = _Default.FIRST_EVENT_TIMEOUT,
+    cancel: CancelToken | None = None,
+    **requests_kwargs: Any,
+) -> requests.Response:
+    """Send a request, and return the streaming response once its headers are in.
+
+    `response_timeout` covers the connect, TLS, upload, redirects, retries and headers, and never
+    the body. `cancel` covers those too, and stays in force for this response's reader.
+    """
+    if isinstance(response_timeout, _Default):
+        response_timeout = GENERIC.first_event(GENERIC.idle())
+    check_seconds("response_timeout", response_timeout)
+    # Ends an abandoned attempt whose socket we cannot reach. The odd fraction marks it as ours.
+    backstop = min(response_timeout, LONGEST_WAIT) + 0.503 if response_timeout else None
+
+    def send(session: requests.Session) -> requests.Response:
+        given = requests_kwargs.get
+        ours = {
+            "stream": True,
+            "headers": _with_identity(given("headers"), session),
+            "hooks": _with_hook(given("hooks"), session),
+            "timeout": _with_backstop(given("timeout"), backstop),
+        }
+        return session.request(method, url, **{**requests_kwargs, **ours})
+
+    def send_alone() -> requests.Response:
+        with new_session() as own:
+            response = send(own)
+        # With the pool closed, the end of the body closes the connection that nobody can reuse.
+        if (pool := getattr(response.raw, "_pool", None)) is not None:
+            pool.close()
+        return response
+
+    response: requests.Response = Attempt().run(
+        send_alone if session is None else lambda: send(session), response_timeout, cancel
+    )
+    lease = lease_of(raw_of(response))
+    lease.cancel = cancel
+    left = socket_timeout(lease)
+    if left is not None and backstop is not None and abs(left - backstop) < 1e-4:
+        lease.transport.settimeout(None)  # or it would become the body's read_timeout
+    return response
+
+
+def new_session() -> requests.Session:
+    session = requests.Session()
+    adapter = StreamAdapter()
+    session.mount("http://", adapter)
+    session.mount("https://", adapter)
+    return session
+
+
+def _with_identity(headers: Mapping[str, Any] | None, session: requests.Session) -> Any:
+    """Compressing proxies hold tokens back, so ask for none unless the caller chose."""
+    merged = CaseInsensitiveDict(headers or {})
+    if session.headers.get("Accept-Encoding") == requests.utils.DEFAULT_ACCEPT_ENCODING:
+        merged.setdefault("Accept-Encoding", "identity")
+    return merged
+
+
+def _with_hook(hooks: Mapping[str, Any] | None, session: requests.Session) -> dict[str, Any]:
+    """A request's hooks replace its session's, so bring those along."""
+    theirs = (hooks or {}).get("response") or session.hooks.get("response") or []
+    theirs = [theirs] if callable(theirs) else theirs
+    return {**(hooks or {}), "response": [watch_response, *theirs]}
+
+
+def _with_backstop(timeout: Any, backstop: float | None) -> Any:
+    if isinstance(timeout, tuple):
+        return tuple(backstop if part is None else part for part in timeout)
+    return backstop if timeout is None else timeout

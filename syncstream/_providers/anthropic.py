@@ -1,0 +1,165 @@
+"""Anthropic's Messages."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TypedDict
+
+from .._formats.text import dump_json, parse_json
+from .base import Accumulator, Kind, Tool, tool_label
+from .merge import Json, expect, extend, index_of, keep, plain, without
+
+
+class _ContentBlockExtras(TypedDict, total=False):
+    text: str
+    citations: list[Json] | None
+    thinking: str
+    signature: str
+    id: str
+    name: str
+    input: Json
+    partial_json: str  # in place of input, when that is unfinished or does not parse
+
+
+class ContentBlock(_ContentBlockExtras):
+    type: str
+
+
+class AnthropicMessage(TypedDict):
+    id: str
+    type: str
+    role: str
+    model: str
+    content: list[ContentBlock]
+    stop_reason: str | None
+    stop_sequence: str | None
+    usage: Json
+
+
+_SPOKEN: dict[str, Kind] = {"text": "text", "thinking": "reasoning"}
+
+
+class _Block:
+    def __init__(self) -> None:
+        self.fields: Json = {}
+        self.tool: Tool | None = None
+        self.stopped = False
+        self.withdrawn = False  # the provider marked it incomplete, and leaves it out of content
+
+    def as_json(self, message_is_over: bool) -> Json:
+        if self.tool is None:
+            return self.fields
+        fields = self.fields.copy()
+        text = str(fields.pop("partial_json", ""))
+        given = fields.pop("input", None)
+        if not self.withdrawn:
+            if text.strip():
+                with suppress(ValueError, RecursionError):
+                    if isinstance(parsed := parse_json(text), dict):
+                        return {**fields, "input": parsed}
+            elif given or self.stopped or message_is_over:
+                return {**fields, "input": given or {}}
+        return {**fields, "partial_json": text}
+
+
+class AnthropicAccumulator(Accumulator[AnthropicMessage]):
+    name = "Anthropic"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fields: Json = {"type": "message", "role": "assistant", "stop_reason": None}
+        self._usage: Json = {}
+        self._blocks: list[tuple[int, _Block]] = []
+        self._open: dict[int, _Block] = {}  # the latest block at each index
+        self._tools = 0
+        self._started = False
+
+    @property
+    def finish_reason(self) -> str | None:
+        reason: str | None = self._fields["stop_reason"]
+        return reason
+
+    @property
+    def usage(self) -> Json | None:
+        return plain(self._usage) or None
+
+    def _message(self) -> Json:
+        over = self.finish_reason in ("tool_use", "end_turn")
+        blocks = [block for _, block in sorted(self._blocks, key=lambda pair: pair[0])]
+        content = [block.as_json(over) for block in blocks if not block.withdrawn]
+        message = {**self._fields, "content": content, "usage": self._usage}
+        if blocks and blocks[-1].withdrawn:
+            last = blocks[-1].as_json(over)
+            message["incomplete_content"] = [{**last, "type": f"incomplete_{last.get('type')}"}]
+        return message
+
+    def _merge(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            self._merge_delta(index_of(event), expect(event.get("delta"), dict))
+        elif kind == "content_block_start":
+            self._start_block(index_of(event), expect(event.get("content_block"), dict))
+        elif kind == "content_block_stop":
+            if block := self._open.get(index_of(event)):
+                self.progressed = not block.stopped
+                block.stopped, block.withdrawn = True, event.get("incomplete") is True
+        elif kind == "message_start":
+            message = expect(event.get("message"), dict)
+            self.progressed = not self._started
+            self._merge_message(without(message, "content"))
+            for index, whole in enumerate(expect(message.get("content") or [], list)):
+                self._start_block(index, expect(whole, dict)).stopped = True
+        elif kind == "message_delta":
+            delta = expect(event.get("delta") or {}, dict)
+            self._merge_message({**delta, **without(event, "type", "delta")})
+        elif kind == "message_stop":
+            self.ended = self._started
+        if self._deltas and kind != "message_start":
+            self.finished = False
+
+    def _merge_message(self, fields: Json) -> None:
+        self._started = True
+        keep(self._usage, fields.get("usage") or {})
+        if expect(fields.get("stop_reason") or "", str):
+            self.progressed |= not self.finished
+            self.finished = True
+        keep(self._fields, fields)
+
+    def _start_block(self, index: int, fields: Json) -> _Block:
+        block = self._open[index] = _Block()
+        self._blocks.append((index, block))
+        self._started = self.progressed = True
+        block.fields = without(fields, *_SPOKEN)
+        for key, kind in _SPOKEN.items():
+            self._join(block.fields, key, fields.get(key), kind)
+        if expect(fields.get("type"), str).endswith("tool_use"):
+            given = fields.get("input")
+            self._say("tool_call", dump_json(given) if given else "", 0, self._tool_of(block))
+        elif fields["type"] == "fallback":
+            keep(self._fields, {"model": (fields.get("to") or {}).get("model")})
+        return block
+
+    def _tool_of(self, block: _Block) -> Tool:
+        if block.tool is None:
+            block.tool = tool_label(self._tools, block.fields.get("id"), block.fields.get("name"))
+            self._tools += 1
+        return block.tool
+
+    def _merge_delta(self, index: int, delta: Json) -> None:
+        kind = expect(delta.get("type"), str).removesuffix("_delta")
+        block = self._open.get(index)
+        if block is None:  # its start was lost; the content is still worth having
+            implied = {"input_json": "tool_use", "signature": "thinking", "citations": "text"}
+            block = self._start_block(index, {"type": implied.get(kind, kind)})
+        if spoken := _SPOKEN.get(kind):
+            self._join(block.fields, kind, delta.get(kind), spoken)
+        elif kind == "input_json":
+            fragment, tool = delta.get("partial_json"), self._tool_of(block)
+            self._join(block.fields, "partial_json", fragment, "tool_call", 0, tool)
+        elif kind == "citations":
+            extend(block.fields, "citations", [expect(delta.get("citation"), dict)])
+            self.progressed = True
+        elif kind in ("signature", "compaction"):
+            fields = without(delta, "type")
+            keep(block.fields, fields)
+            self.progressed = any(fields.values())

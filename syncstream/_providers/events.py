@@ -1,0 +1,88 @@
+"""From whatever carries an event to its payload, and the errors that providers send as events."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from .._errors import ProviderError, excerpt
+from .._formats.sse import SseEvent
+from .._formats.text import parse_json
+from .merge import Json
+
+DONE = "[DONE]"
+_LONGEST_BARE_ERROR = 1024 * 1024
+_STRING = re.compile(rb'"[^"]*"')
+
+
+def payload_of(event: object) -> Json | str:
+    """Return an event's JSON object, or else its text."""
+    if isinstance(event, SseEvent):
+        if event.event == "error":
+            raise provider_error(_parsed_or_text(event.data))
+        text = event.data.strip()
+        if not text.startswith("{"):
+            return text
+        payload: Json = event.json()
+        return payload
+    if isinstance(event, dict):
+        return event
+    if isinstance(event, str):
+        return payload_of(SseEvent(event))
+    if hasattr(event, "model_fields_set"):  # pydantic: ask for the JSON as it was on the wire
+        options = {"mode": "json", "by_alias": True, "exclude_none": True, "warnings": False}
+        return payload_of(event.model_dump(**options))  # type: ignore[attr-defined]
+    if hasattr(event, "model_dump"):
+        return payload_of(event.model_dump())
+    if event is None or isinstance(event, (list, int, float)):
+        return ""  # JSON, but no event of any format
+    raise TypeError(
+        "a reply reads SseEvents, parsed dicts or objects with model_dump(), "
+        f"not {type(event).__name__}"
+    )
+
+
+def provider_error(sent: Any) -> ProviderError:
+    """Make the error for an event, whose `error` field is the payload if it has one."""
+    payload = (sent.get("error") if isinstance(sent, dict) else None) or sent
+    if isinstance(payload, dict):
+        details = [payload.get(key) for key in ("type", "code", "status", "message")]
+    else:
+        details = [payload]
+    said = ": ".join(dict.fromkeys(str(d) for d in details if d and isinstance(d, (str, int))))
+    return ProviderError(
+        "the provider sent an error inside the stream: "
+        + (excerpt(said, 500) if said else "see this error's payload"),
+        payload=payload,
+    )
+
+
+class BareErrors:
+    """Finds an error among the lines that SSE ignores: bare JSON, or a field named `error`."""
+
+    def __init__(self) -> None:
+        self._text = bytearray()
+        self._depth = 0
+
+    def feed(self, line: bytes) -> None:
+        if line.startswith(b"error:"):
+            raise provider_error(_parsed_or_text(line[6:].strip().decode("utf-8", "replace")))
+        if not self._text and not line.lstrip().startswith(b"{"):
+            return
+        self._text += line
+        # No string spans lines, so braces can be counted line by line and the whole parsed once.
+        bare = _STRING.sub(b"", line.replace(b"\\\\", b"").replace(b'\\"', b""))
+        self._depth += bare.count(b"{") - bare.count(b"}")
+        if self._depth <= 0 or len(self._text) > _LONGEST_BARE_ERROR:
+            value = _parsed_or_text(self._text.decode("utf-8", "replace"))
+            self._text.clear()
+            self._depth = 0
+            if isinstance(value, dict) and value.get("error"):
+                raise provider_error(value)
+
+
+def _parsed_or_text(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,204 @@
+"""Gemini's `streamGenerateContent`, with `alt=sse`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, TypedDict
+
+from .._formats.text import dump_json
+from .base import Accumulator, Tool, tool_label
+from .merge import Json, Text, absorb, by_index, expect, index_of, keep, plain, without
+
+
+class GeminiPart(TypedDict, total=False):
+    text: str
+    thought: bool
+    thoughtSignature: str
+    functionCall: Json
+
+
+class GeminiContent(TypedDict):
+    role: str
+    parts: list[GeminiPart]
+
+
+class GeminiCandidate(TypedDict, total=False):
+    index: int
+    content: GeminiContent
+    finishReason: str
+
+
+class GeminiResponse(TypedDict, total=False):
+    candidates: list[GeminiCandidate]
+    promptFeedback: Json
+    usageMetadata: Json
+    modelVersion: str
+    responseId: str
+
+
+_TOP_FIELDS = ("candidates", "promptFeedback", "usageMetadata")
+_PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]|\["([^"]*)"\]""")
+
+
+class _Candidate:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.fields: Json = {}
+        self.content: Json = {}
+        self.citations: Json = {}
+        self.parts: list[Json] = []
+        self.tools = 0
+        self.open_call: tuple[Json, Tool] | None = None  # one whose arguments are still streaming
+
+    def as_json(self) -> Json:
+        fields = self.fields.copy()
+        if self.parts or self.content:
+            fields["content"] = {**self.content, **({"parts": self.parts} if self.parts else {})}
+        if self.citations:
+            fields["citationMetadata"] = self.citations
+        return fields
+
+
+class GeminiAccumulator(Accumulator[GeminiResponse]):
+    name = "Gemini"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fields: Json = {}
+        self._candidates: dict[int, _Candidate] = {}
+        self._unfinished: set[int] = set()
+        self._block_reason: str | None = None
+
+    @property
+    def finish_reason(self) -> str | None:
+        candidates = by_index(self._candidates)
+        return candidates[0].fields.get("finishReason") if candidates else self._block_reason
+
+    @property
+    def usage(self) -> Json | None:
+        return plain(self._fields.get("usageMetadata")) or None
+
+    def _message(self) -> Json:
+        candidates = [candidate.as_json() for candidate in by_index(self._candidates)]
+        return {**self._fields, "candidates": candidates} if candidates else self._fields
+
+    def _merge(self, event: Json) -> None:
+        if not any(field in event for field in _TOP_FIELDS):
+            return
+        keep(self._fields, without(event, "candidates"))
+        for entry in expect(event.get("candidates") or [], list):
+            self._merge_candidate(entry)
+        if reason := (event.get("promptFeedback") or {}).get("blockReason"):
+            self._block_reason = expect(reason, str)
+            self.progressed = True
+        self.finished = not self._unfinished and bool(self._candidates or self._block_reason)
+
+    def _merge_candidate(self, entry: Json) -> None:
+        index = index_of(entry)
+        candidate = self._candidates.get(index)
+        if candidate is None:
+            candidate = self._candidates[index] = _Candidate(index)
+            self._unfinished.add(index)
+        reason = expect(entry.get("finishReason") or "", str)
+        keep(candidate.fields, without(entry, "content", "citationMetadata"))
+        absorb(candidate.citations, entry.get("citationMetadata") or {})
+        content = entry.get("content") or {}
+        keep(candidate.content, without(content, "parts"))
+        said = len(self._deltas)
+        for part in expect(content.get("parts") or [], list):
+            self._merge_part(candidate, expect(part, dict))
+        if reason:
+            self.progressed |= index in self._unfinished
+            self._unfinished.discard(index)
+        elif len(self._deltas) > said:
+            self._unfinished.add(index)
+
+    def _merge_part(self, candidate: _Candidate, part: Json) -> None:
+        parts = candidate.parts
+        if part.get("functionCall") is not None:
+            self._merge_call(candidate, part)
+        elif part.get("text") is None:
+            if part:
+                parts.append(part)
+                self.progressed = True
+        elif expect(part["text"], str) or part.get("thoughtSignature"):
+            if not (parts and _joins(parts[-1], part)):
+                parts.append({})
+                self.progressed = True
+            keep(parts[-1], without(part, "text"))
+            kind: Any = "reasoning" if part.get("thought") else "text"
+            self._join(parts[-1], "text", part["text"], kind, candidate.index)
+
+    def _merge_call(self, candidate: _Candidate, part: Json) -> None:
+        sent = part["functionCall"]
+        if sent.get("name") or candidate.open_call is None:
+            self._close_call(candidate)
+            tool = tool_label(candidate.tools, sent.get("id"), sent.get("name"))
+            candidate.tools += 1
+            # Until it is closed, a snapshot shows that the call's arguments are not all there.
+            candidate.parts.append({"functionCall": {"willContinue": True}})
+            candidate.open_call = candidate.parts[-1], tool
+            if sent.get("willContinue"):
+                self._say("tool_call", "", candidate.index, tool)
+        held, _ = candidate.open_call
+        call = held["functionCall"]
+        keep(held, without(part, "functionCall"))
+        keep(call, plain(without(sent, "partialArgs", "willContinue")))
+        for piece in expect(sent.get("partialArgs") or [], list):
+            call["args"] = call.get("args") or {}
+            _assign(call["args"], piece)
+            self.progressed = True
+        if not sent.get("willContinue"):
+            self._close_call(candidate)
+
+    def _close_call(self, candidate: _Candidate) -> None:
+        if candidate.open_call is not None:
+            held, tool = candidate.open_call
+            candidate.open_call = None
+            del held["functionCall"]["willContinue"]
+            arguments = dump_json(plain(held["functionCall"].get("args") or {}))
+            self._say("tool_call", arguments, candidate.index, tool)
+
+
+def _joins(last: Json, part: Json) -> bool:
+    """A signed part stays a part of its own, or the next turn is refused."""
+    return (
+        isinstance(last.get("text"), Text)
+        and bool(last.get("thought")) == bool(part.get("thought"))
+        and not (last.get("thoughtSignature") or part.get("thoughtSignature"))
+    )
+
+
+def _assign(args: Json, piece: Json) -> None:
+    """Set the value at a path such as `$.stops[0].city`. Strings concatenate."""
+    steps = _steps(expect(piece.get("jsonPath"), str))
+    node: Any = args
+    for step, following in zip(steps, [*steps[1:], None], strict=True):
+        if isinstance(step, str):
+            expect(node, dict).setdefault(step, None)
+        elif step == len(expect(node, list)):
+            node.append(None)
+        elif step > len(node):
+            raise ValueError("a jsonPath skips list entries")
+        if following is not None:
+            if node[step] is None:
+                node[step] = {} if isinstance(following, str) else []
+            node = node[step]
+    if piece.get("stringValue") is None:
+        if not isinstance(node[step], Text):  # a bare path only marks the end of a string
+            node[step] = piece.get("numberValue", piece.get("boolValue"))
+        return
+    if not isinstance(node[step], Text):
+        node[step] = Text()
+    node[step].add(piece["stringValue"])
+
+
+def _steps(path: str) -> list[str | int]:
+    steps: list[str | int] = []
+    position = 1
+    while match := _PATH_STEP.match(path, position):
+        steps.append(int(match[2]) if match[2] else match[match.lastindex or 0])
+        position = match.end()
+    if not (path.startswith("$") and steps and position == len(path)):
+        raise ValueError("a jsonPath is not a path of names and positions")
+    return steps

@@ -1,0 +1,110 @@
+"""The merge rules that the formats share."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from .._formats.text import well_formed
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+class Text:
+    """A string that arrives in fragments, and is joined only when it is asked for."""
+
+    __slots__ = ("held", "parts")
+
+    def __init__(self, start: str | None = None) -> None:
+        self.parts = [expect(start, str)] if start else []
+        self.held = ""
+        """The first half of a surrogate pair, which JSON lets a server split across events."""
+
+    def add(self, fragment: str) -> str:
+        """Append a fragment, and return the whole characters that it adds."""
+        if not fragment.isascii() or self.held:
+            fragment, self.held = self.held + fragment, ""
+            if "\ud800" <= fragment[-1:] <= "\udbff":
+                fragment, self.held = fragment[:-1], fragment[-1]
+            fragment = well_formed(fragment)
+        if fragment:
+            self.parts.append(fragment)
+        return fragment
+
+    def __bool__(self) -> bool:
+        return bool(self.parts or self.held)
+
+    def __str__(self) -> str:
+        return well_formed("".join(self.parts) + self.held)
+
+
+def expect(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+def index_of(entry: Json, key: str = "index") -> int:
+    """Return an entry's index, 0 when absent. It is a key, and never a position in a list."""
+    index = entry.get(key)
+    return 0 if index is None else expect(index, int)
+
+
+def keep(target: Json, source: Json) -> None:
+    """Take each value from `source`, but never erase one with null or an empty one."""
+    for key, value in source.items():
+        if value or target.get(key) is None or value == 0:
+            target[key] = value
+
+
+def extend(target: Json, key: str, items: list[Any]) -> None:
+    """Append to a list of our own making, so that no caller's list is changed."""
+    held = target.get(key)
+    if type(held) is not _Owned:
+        held = target[key] = _Owned(expect(held, list) if held else ())
+    held += expect(items, list)
+
+
+def absorb(target: Json, source: Json) -> None:
+    """Merge fields that are sent piecemeal: lists append, and the rest follow `keep`."""
+    for key, value in source.items():
+        if isinstance(value, list):
+            extend(target, key, value)
+        else:
+            keep(target, {key: value})
+
+
+def without(source: Json, *keys: str) -> Json:
+    return {key: value for key, value in source.items() if key not in keys}
+
+
+def by_index(entries: dict[int, T]) -> list[T]:
+    return [entries[index] for index in sorted(entries)]
+
+
+def plain(value: Any) -> Any:
+    """Return a deep copy as plain JSON, whose text all encodes as UTF-8.
+
+    It does not recurse, so it takes any depth that the JSON parser did. Containers are copied
+    before they are walked, so another thread may be feeding the original.
+    """
+    root = [value]
+    stack: list[Any] = [root]
+    while stack:
+        node = stack.pop()
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            if isinstance(child, (str, Text)):
+                node[key] = well_formed(str(child))
+            elif isinstance(child, dict):
+                node[key] = {
+                    well_formed(k) if isinstance(k, str) else k: v for k, v in child.copy().items()
+                }
+                stack.append(node[key])
+            elif isinstance(child, list):
+                node[key] = list(child)
+                stack.append(node[key])
+    return root[0]
+
+
+class _Owned(list[Any]):
+    pass

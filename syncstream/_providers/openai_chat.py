@@ -1,0 +1,283 @@
+"""OpenAI's Chat Completions, and the servers that are compatible with it."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+from .._formats.text import dump_json
+from .base import Accumulator, Kind, Tool, tool_label
+from .events import provider_error
+from .merge import Json, Text, absorb, by_index, expect, extend, index_of, keep, plain, without
+
+
+class ToolFunction(TypedDict):
+    name: str
+    arguments: str
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: str
+    function: ToolFunction
+
+
+class _ChatMessageExtras(TypedDict, total=False):
+    tool_calls: list[ToolCall]
+    refusal: str | None
+    reasoning: str | None
+    reasoning_content: str | None
+    reasoning_details: list[Json]
+    annotations: list[Json]
+    audio: Json | None
+
+
+class ChatMessage(_ChatMessageExtras):
+    role: str
+    content: Any  # a str or None; a list of parts if the server sent parts
+
+
+class ChatChoice(TypedDict):
+    index: int
+    message: ChatMessage
+    finish_reason: str | None
+    logprobs: Json | None
+
+
+class ChatCompletion(TypedDict):
+    id: str
+    object: str
+    created: int
+    model: str
+    choices: list[ChatChoice]
+    usage: Json | None
+
+
+_TEXT_FIELDS: dict[str, Kind] = {
+    "content": "text",
+    "refusal": "refusal",
+    "reasoning": "reasoning",
+    "reasoning_content": "reasoning",
+    "reasoning_text": "reasoning",
+}
+_IDENTITY = ("id", "model", "created")  # the first real value stands; some servers vary them
+
+
+class _Call:
+    def __init__(self, position: int, index: int | None) -> None:
+        self.position = position
+        self.index = index
+        self.fields: Json = {"id": "", "type": "function"}
+        self.function: Json = {"name": "", "arguments": Text()}
+
+    def label(self) -> Tool:
+        return tool_label(self.position, self.fields["id"], self.function["name"])
+
+    def is_followed_by(self, id: object, name: object, index: int | None) -> bool:
+        """Tell the opening of another call from a further fragment of this one."""
+        if not name:
+            return False  # ids alone prove nothing: some servers make one up for each fragment
+        if id and self.fields["id"]:
+            return bool(id != self.fields["id"] and self.function["name"])
+        has_begun = self.function["name"] and self.function["arguments"]
+        return bool(has_begun and (index is None or name != self.function["name"]))
+
+
+class _Choice:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.fields: Json = {"index": index, "finish_reason": None}
+        self.message: Json = {"role": "assistant", "content": None}
+        self.logprobs: Json = {}
+        self.calls: list[_Call] = []
+        self.calls_by_key: dict[object, _Call] = {}  # by index, and by index and id
+        self.legacy_call: _Call | None = None
+        self.entries: dict[object, Json] = {}  # of the lists that merge by key
+
+    def call_for(self, fragment: Json, name: object) -> _Call:
+        index = None if fragment.get("index") is None else index_of(fragment)
+        id = expect(fragment.get("id") or "", str)
+        call = self.calls_by_key.get((index, id)) if id else None
+        if call is None:
+            call = self.calls_by_key.get(index)
+            if call is None or call.is_followed_by(id, name, index):
+                call = _Call(len(self.calls), index)
+                self.calls.append(call)
+        if id and not call.fields["id"]:
+            call.fields["id"] = id
+            self.calls_by_key[index, id] = self.calls_by_key[None, id] = call
+        self.calls_by_key[index] = self.calls_by_key[None] = call
+        return call
+
+    def as_json(self) -> Json:
+        message = self.message.copy()
+        if self.calls:
+            calls = sorted(self.calls, key=lambda c: c.position if c.index is None else c.index)
+            message["tool_calls"] = [{**call.fields, "function": call.function} for call in calls]
+        if self.legacy_call:
+            message["function_call"] = self.legacy_call.function
+        return {**self.fields, "message": message, "logprobs": self.logprobs or None}
+
+
+class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
+    name = "OpenAI chat"
+    uses_openai_variables = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fields: Json = {"id": None, "created": None, "model": None, "usage": None}
+        self._identity: Json = {}
+        self._choices: dict[int, _Choice] = {}
+        self._unfinished: set[int] = set()
+
+    @property
+    def finish_reason(self) -> str | None:
+        choices = by_index(self._choices)
+        return choices[0].fields["finish_reason"] if choices else None
+
+    @property
+    def usage(self) -> Json | None:
+        return plain(self._fields["usage"]) or None
+
+    def _message(self) -> Json:
+        choices = [choice.as_json() for choice in by_index(self._choices)]
+        return {**self._fields, **self._identity, "object": "chat.completion", "choices": choices}
+
+    def _done(self) -> None:
+        self.ended = bool(self._choices)
+
+    def _merge(self, event: Json) -> None:
+        choices = event.get("choices")
+        if choices is None:
+            if event.get("object") == "error":
+                raise provider_error(event)
+            if "type" in event or not ("usage" in event or "id" in event):
+                return
+        keep(self._fields, event)
+        if len(self._identity) < len(_IDENTITY):
+            self._identity = {k: event[k] for k in _IDENTITY if event.get(k)} | self._identity
+        if choices is not None:
+            for entry in expect(choices, list):
+                self._merge_choice(entry)
+            self.finished = not self._unfinished and bool(self._choices)
+
+    def _merge_choice(self, entry: Json) -> None:
+        index = index_of(entry)
+        delta = entry.get("delta")
+        choice = self._choices.get(index)
+        if entry.get("error"):
+            raise provider_error(entry)
+        if choice is None:
+            if delta is None and (entry.get("text") or entry.get("message")):
+                return  # another format's content, which must not pass for an empty reply
+            choice = self._choices[index] = _Choice(index)
+            self._unfinished.add(index)
+
+        if delta is not None:
+            said = len(self._deltas)
+            self._merge_delta(choice, delta)
+            if len(self._deltas) > said:
+                self._unfinished.add(index)
+        for key, value in entry.items():
+            if value is None or key in ("index", "delta", "message", "text"):
+                continue  # a message or text beside the delta repeats it
+            if key == "logprobs":
+                absorb(choice.logprobs, value)
+            elif key != "finish_reason":
+                keep(choice.fields, {key: value})
+            elif expect(value, str):
+                choice.fields[key] = value
+                self.progressed |= index in self._unfinished
+                self._unfinished.discard(index)
+
+    def _merge_delta(self, choice: _Choice, delta: Json) -> None:
+        message = choice.message
+        for key, value in delta.items():
+            if value is None:
+                message.setdefault(key, None)
+            elif kind := _TEXT_FIELDS.get(key):
+                if type(value) is list or type(message.get(key)) is list:
+                    self._merge_parts(message, key, value, kind, choice.index)
+                elif kind == "reasoning" and key != "reasoning" and delta.get("reasoning") == value:
+                    self._join(message, key, value)  # the same text under two names
+                else:
+                    self._join(message, key, value, kind, choice.index)
+            elif key == "tool_calls":
+                for fragment in expect(value, list):
+                    function = fragment.get("function") or {}
+                    call = choice.call_for(fragment, function.get("name"))
+                    keep(call.fields, without(fragment, "index", "id", "function"))
+                    self._merge_function(call, function, choice.index)
+            elif key == "function_call":
+                if any(value.values()):
+                    choice.legacy_call = choice.legacy_call or _Call(0, None)
+                    self._merge_function(choice.legacy_call, value, choice.index)
+            elif key in ("reasoning_details", "executed_tools"):
+                spoken = any(delta.get(k) for k, v in _TEXT_FIELDS.items() if v == "reasoning")
+                self._merge_entries(choice, key, value, None if spoken else "reasoning")
+            elif key == "audio":
+                audio = message[key] = message.get(key) or {}
+                keep(audio, without(value, "transcript", "data"))
+                self._join(audio, "transcript", value.get("transcript"))
+                self._join(audio, "data", value.get("data"))
+            elif isinstance(value, list):
+                extend(message, key, value)
+                self.progressed |= bool(value)
+            else:
+                before = message.get(key)
+                if isinstance(value, dict) and isinstance(before, dict):
+                    keep(merged := before.copy(), value)
+                    value = merged
+                keep(message, {key: value})
+                self.progressed |= key != "role" and bool(value) and before not in (None, value)
+
+    def _merge_function(self, call: _Call, function: Json, choice: int) -> None:
+        name, arguments = function.get("name"), function.get("arguments")
+        # A name may come in fragments, or whole every time.
+        named = bool(name) and name != call.function["name"]
+        if named:
+            call.function["name"] += name
+        if arguments is not None and not isinstance(arguments, str):
+            arguments = dump_json(arguments)
+        keep(call.function, without(function, "name", "arguments"))
+        if arguments:
+            self._join(call.function, "arguments", arguments, "tool_call", choice, call.label())
+        elif named:
+            self._say("tool_call", "", choice, call.label())
+
+    def _merge_entries(self, choice: _Choice, field: str, entries: Any, kind: Kind | None) -> None:
+        """Merge by index and type. An encrypted entry is whole, and stands alone."""
+        extend(choice.message, field, [])
+        for entry in expect(entries, list):
+            key = (field, index_of(entry), entry.get("type"))
+            held = None if "data" in entry else choice.entries.get(key)
+            if held is None:
+                held = choice.entries[key] = {}
+                extend(choice.message, field, [held])
+            self.progressed |= any(v and held.get(k) != v for k, v in entry.items())
+            keep(held, without(entry, "text", "summary"))
+            self._join(held, "text", entry.get("text"), kind, choice.index)
+            self._join(held, "summary", entry.get("summary"), kind, choice.index)
+
+    def _merge_parts(self, target: Json, key: str, new: Any, kind: Kind, choice: int) -> None:
+        """Content as a list of parts, in which neighbouring text of one type is joined."""
+        parts = target.get(key)
+        if type(parts) is not list:
+            parts = target[key] = [{"type": "text", "text": parts}] if parts else []
+        if isinstance(new, str):
+            new = [{"type": "text", "text": new}] if new else []
+        for part in expect(new, list):
+            field = next(
+                (name for name in ("text", "thinking") if name in expect(part, dict)), None
+            )
+            if field is None:
+                parts.append(part)
+                self.progressed = True
+                continue
+            if not parts or field not in parts[-1] or parts[-1].get("type") != part.get("type"):
+                parts.append({})
+            keep(parts[-1], without(part, "text", "thinking"))
+            inner: Kind = "reasoning" if field == "thinking" else kind
+            if type(part[field]) is list or type(parts[-1].get(field)) is list:
+                self._merge_parts(parts[-1], field, part[field], inner, choice)
+            else:
+                self._join(parts[-1], field, part[field], inner, choice)

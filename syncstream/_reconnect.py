@@ -1,0 +1,282 @@
+"""Subscriptions: one `Stream` over many connections."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from time import monotonic
+from typing import Any
+
+import requests
+from requests.structures import CaseInsensitiveDict
+
+from ._backoff import Backoff, can_heal
+from ._errors import HTTPStatusError, StreamCancelled, StreamError
+from ._formats.lines import size_limit
+from ._formats.sse import SseEvent, SseParser
+from ._guard.cancel import CancelToken
+from ._guard.limits import check_seconds
+from ._guard.options import WAIT_LIMITS, StreamOptions, check_callables, check_options
+from ._guard.source import Source, aborted
+from ._guard.stream import Stream
+from ._http.attempt import Attempt
+from ._http.request import new_session, open_stream
+from ._http.status import public_url, status_of
+from ._readers import max_event_size, read
+
+Connect = Callable[[dict[str, str]], requests.Response]
+
+_READ_TIMEOUT = 300.0
+_PER_CONNECTION = (*WAIT_LIMITS, "is_progress", "max_event_size")
+_BLANKS = bytes(range(33))  # HTTP strips these from a value's ends, and requests refuses them there
+
+log = logging.getLogger("syncstream")
+
+
+def sse_stream_reconnecting(
+    target: str | Connect,
+    *,
+    session: requests.Session | None = None,
+    last_event_id: str | None = None,
+    reconnect_delay: float = 3,
+    max_delay: float = 60,
+    max_retries: int | None = None,
+    jitter: float = 0,
+    should_reconnect: Callable[[Exception | None, int], object] | None = None,
+    on_reconnect: Callable[[Exception | None, int, float], object] | None = None,
+    response_timeout: float | None = 60,
+    on_comment: Callable[[str], object] | None = None,
+    **options_and_requests_kwargs: Any,
+) -> Stream[SseEvent]:
+    """Follow an event stream across dropped connections, resuming by `Last-Event-ID`.
+
+    `target` is a URL to GET, or a function that sends the given headers with a request of its own
+    making and returns the streaming response. Nothing is sent before the first `next()`.
+    """
+    kwargs = options_and_requests_kwargs
+    options = {name: kwargs.pop(name) for name in StreamOptions.__annotations__ if name in kwargs}
+    check_options(options)
+    size_limit(max_event_size(options))
+    check_callables(
+        should_reconnect=should_reconnect, on_reconnect=on_reconnect, on_comment=on_comment
+    )
+    check_seconds("response_timeout", response_timeout)
+    check_seconds("reconnect_delay", reconnect_delay, optional=False)
+    check_seconds("max_delay", max_delay, optional=False)
+    if not jitter >= 0:
+        raise ValueError(f"jitter must be a fraction of zero or more, not {jitter}")
+    if max_retries is not None and not max_retries >= 0:
+        raise ValueError(f"max_retries must be zero or more, or None, not {max_retries}")
+
+    dialer = _Dialer(target, session, response_timeout, kwargs)
+    if last_event_id is None:
+        last_event_id = dialer.initial_id
+    if not isinstance(last_event_id, str):
+        raise TypeError(f"last_event_id must be a str, not {type(last_event_id).__name__}")
+    if any(character in last_event_id for character in "\r\n\0"):
+        raise ValueError("last_event_id cannot hold a line break or NUL")
+
+    policy = _Policy(
+        Backoff(reconnect_delay, max_delay, jitter), max_retries, should_reconnect, on_reconnect
+    )
+    per_connection = {name: options.pop(name) for name in _PER_CONNECTION if name in options}
+    source = _Subscription(dialer, policy, per_connection, last_event_id, on_comment)
+    stream = Stream(source, {**options, "cancel": None}, None)
+    stream._stopper.cancel_quietly = True
+    stream._follow(options.get("cancel"))
+    return stream
+
+
+class _Dialer:
+    """Makes each connection."""
+
+    def __init__(
+        self,
+        target: str | Connect,
+        session: requests.Session | None,
+        timeout: float | None,
+        kwargs: dict[str, Any],
+    ) -> None:
+        if callable(target):
+            if unused := [*kwargs, *(["session"] if session else [])]:
+                raise TypeError(f"{unused[0]} has no effect on the requests of a connect function")
+        elif not isinstance(target, str):
+            raise TypeError(f"target must be a URL or a function, not {type(target).__name__}")
+        self.name = public_url(target)
+        self._target = target
+        self._timeout = timeout
+        self._headers = CaseInsensitiveDict(kwargs.pop("headers", None) or {})
+        self.initial_id: str = self._headers.pop("Last-Event-ID", None) or ""
+        self._kwargs = kwargs
+        # One session throughout, so that a load balancer's cookie outlives a connection.
+        self._own_session = None if session or callable(target) else new_session()
+        self._session = session or self._own_session
+
+    def connect(self, last_event_id: str, cancel: CancelToken) -> requests.Response:
+        headers = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
+        if id := last_event_id.encode().strip(_BLANKS):
+            headers["Last-Event-ID"] = id.decode("latin-1")  # which http.client sends as the bytes
+        target = self._target
+        if callable(target):
+            response: requests.Response = Attempt().run(
+                lambda: target(headers), self._timeout, cancel
+            )
+            return response
+        # None takes a stale id out of the session's headers.
+        merged = CaseInsensitiveDict({"Last-Event-ID": None, **headers})
+        merged.update(self._headers)
+        return open_stream(
+            "GET",
+            target,
+            session=self._session,
+            response_timeout=self._timeout,
+            cancel=cancel,
+            headers=merged,
+            **self._kwargs,
+        )
+
+    def close(self) -> None:
+        if self._own_session is not None:
+            self._own_session.close()
+
+
+class _Policy:
+    """Counts attempts, and decides what follows the end of a connection."""
+
+    def __init__(
+        self,
+        backoff: Backoff,
+        max_retries: int | None,
+        should_reconnect: Callable[[Exception | None, int], object] | None,
+        on_reconnect: Callable[[Exception | None, int, float], object] | None,
+    ) -> None:
+        self.backoff = backoff
+        self.attempt = 0
+        self.retry_ms: int | None = None
+        self._max_retries = max_retries
+        self._should_reconnect = should_reconnect or (lambda error, _: can_heal(error))
+        self._on_reconnect = on_reconnect
+
+    def next_delay(self, error: Exception | None, name: str) -> float | None:
+        """Return the wait before the next attempt, or `None` to give up."""
+        self.attempt += 1
+        if self._max_retries is not None and self.attempt > self._max_retries:
+            return None
+        if not self._should_reconnect(error, self.attempt):
+            return None
+        retry_after = error.retry_after if isinstance(error, HTTPStatusError) else None
+        delay = self.backoff.delay(self.attempt, self.retry_ms, retry_after)
+        log.log(
+            logging.INFO if error is None else logging.WARNING,
+            "the stream from %s %s; reconnecting in %.3g s (attempt %d)",
+            *(name, _describe(error), delay, self.attempt),
+        )
+        if self._on_reconnect is not None:
+            self._on_reconnect(error, self.attempt, delay)
+        return delay
+
+
+def _describe(error: Exception | None) -> str:
+    """Name an error without its message, which in requests' errors holds the URL's query."""
+    if isinstance(error, HTTPStatusError):
+        return f"failed with HTTP {error.status_code}"
+    return "ended" if error is None else f"failed with {type(error).__name__}"
+
+
+class _Subscription(Source[SseEvent]):
+    """Each connection is a `Stream` of its own, which keeps the idle and read limits."""
+
+    def __init__(
+        self,
+        dialer: _Dialer,
+        policy: _Policy,
+        options: Mapping[str, Any],
+        last_event_id: str,
+        on_comment: Callable[[str], object] | None,
+    ) -> None:
+        self._dialer = dialer
+        self._policy = policy
+        self._options = options
+        self._on_comment = on_comment
+        self._aborted = False
+        # Fired only between connections: on one, it would drop events that came within the grace.
+        self._stopped_between = CancelToken()
+        self._stream: Stream[SseEvent] | None = None
+        self._bytes_before = 0
+        self._new_parser(last_event_id)
+
+    def read(self) -> list[SseEvent] | None:
+        if self._stream is None and self._aborted:
+            raise aborted()
+        error: Exception | None = None
+        try:
+            if self._stream is None and not self._connect():
+                return None
+            assert self._stream is not None
+            return self._stream._take_ready() if self._stream._step() else []
+        except StopIteration:
+            pass
+        except Exception as failure:
+            error = failure
+        return self._after_connection(error)
+
+    def _connect(self) -> bool:
+        """Return false if the server says that there is no more."""
+        self.response = response = self._dialer.connect(self._resumed_from, self._stopped_between)
+        options = {**self._options, "cancel": self._stopped_between}  # it reads an error's body
+        stream = read(response, self._parser, options, None)
+        if "read_timeout" not in self._options and not stream._source.socket_timeout:
+            stream._configure({"read_timeout": _READ_TIMEOUT}, None)
+        self._stream, self._opened_at = stream, monotonic()
+        if self._aborted:  # read after the store, so that abort() cannot be missed
+            stream._source.abort()
+        return status_of(response) != 204
+
+    def _after_connection(self, error: Exception | None) -> list[SseEvent] | None:
+        stream, self._stream = self._stream, None
+        self._bytes_before += 0 if stream is None else stream.stats.bytes
+        if self._aborted:
+            raise aborted()
+        parser, policy = self._parser, self._policy
+        if stream is not None:
+            stayed_open = monotonic() - self._opened_at >= policy.backoff.max_delay
+            if stream.stats.events or parser.had_id or stayed_open:
+                policy.attempt = 0
+        if parser.retry is not None:
+            policy.retry_ms = parser.retry
+        self._new_parser(parser.last_event_id)
+
+        from_callback = stream is not None and not isinstance(error, (StreamError, type(None)))
+        final = self.winding_down or from_callback or isinstance(error, StreamCancelled)
+        delay = None if final else policy.next_delay(error, self._dialer.name)
+        if delay is None:
+            if error is not None:
+                raise error
+            return None
+        self._stopped_between.wait(delay)
+        return []
+
+    def _new_parser(self, last_event_id: str) -> None:
+        self._resumed_from = last_event_id
+        self._parser = SseParser(
+            flush_last=False,  # the server will send an unfinished event again
+            on_comment=self._on_comment,
+            last_event_id=last_event_id,
+            max_event_size=max_event_size(self._options),
+        )
+
+    def abort(self) -> None:
+        self._aborted = True
+        if (stream := self._stream) is not None:
+            stream._source.abort()
+        else:
+            self._stopped_between.cancel()
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+        self._dialer.close()
+
+    def bytes_read(self) -> int:
+        stream = self._stream
+        return self._bytes_before + (0 if stream is None else stream.stats.bytes)

@@ -1,0 +1,154 @@
+"""From an upstream stream to a browser, as the body of a WSGI or ASGI response."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ._errors import StreamCancelled
+from ._formats.sse import SseEvent, encode_sse
+from ._formats.text import dump_json
+from ._guard.limits import check_seconds
+from ._guard.options import check_callables
+from ._guard.pump import Pump
+from ._guard.source import close_all
+from ._guard.stream import Stoppable
+from ._guard.watchdog import LONGEST_WAIT
+from ._reply import Reply
+
+if TYPE_CHECKING:
+    from ._relay_async import AsyncRelay
+
+SSE_HEADERS = {
+    "Content-Type": "text/event-stream; charset=utf-8",
+    "Cache-Control": "no-cache, no-transform",
+    "X-Accel-Buffering": "no",  # or nginx holds events back
+}
+
+_KEEPALIVE = b": keep-alive\n\n"
+_DONE = encode_sse(SseEvent("[DONE]", event="done"))
+
+log = logging.getLogger("syncstream")
+
+
+def relay(
+    source: Iterable[Any],
+    *,
+    keepalive: float | None = 1,
+    on_end: Callable[[Exception | None], object] | None = None,
+) -> Relay:
+    """Make a response body of SSE bytes from `SseEvent`s, strings or JSON values.
+
+    A `Reply` sends its text alone, since its raw events can hold the system prompt. The body
+    ends with a `done` or a `stream_error` event. `on_end` runs once, however it ends.
+    """
+    check_seconds("keepalive", keepalive)
+    check_callables(on_end=on_end)
+    if not isinstance(source, Iterable) or isinstance(source, (str, bytes, dict)):
+        raise TypeError(f"relay takes a stream of items, not {type(source).__name__}")
+    if hasattr(source, "iter_content"):
+        raise TypeError("relay takes a stream of items, not a response; pass sse_stream(response)")
+    return Relay(source.iter_text() if isinstance(source, Reply) else source, keepalive, on_end)
+
+
+class Relay(Iterator[bytes]):
+    """The body that `relay` returns. It is no generator, whose `finally` needs a first `next()`."""
+
+    def __init__(
+        self,
+        source: Iterable[Any],
+        keepalive: float | None,
+        on_end: Callable[[Exception | None], object] | None,
+    ) -> None:
+        self._keepalive = min(keepalive or LONGEST_WAIT, LONGEST_WAIT)
+        self._on_end = on_end
+        self._left = False
+        self._context = contextvars.copy_context()  # Flask's request is gone by the first next()
+        self._pump = Pump(_encoded(source), owner=source)
+        self._ending = threading.Lock()  # taken for good by whoever ends the body
+
+    def __next__(self) -> bytes:
+        if self._ending.locked():
+            raise StopIteration
+        try:
+            chunks = self._pump.read(self._keepalive)
+        except Exception as error:
+            # Never raised to the server: the status is sent, and Werkzeug would hide a timeout.
+            if self._left or not self._end(error):
+                raise StopIteration from None
+            level = logging.INFO if isinstance(error, StreamCancelled) else logging.ERROR
+            log.log(level, "a relayed stream failed", exc_info=error)
+            return encode_sse(SseEvent(dump_json({"error": type(error).__name__}), "stream_error"))
+        if chunks is None:
+            if not self._end(None):
+                raise StopIteration
+            return _DONE
+        # WSGI notices a departed browser only by writing.
+        return chunks[0] if chunks else _KEEPALIVE
+
+    def __aiter__(self) -> AsyncRelay:
+        from ._relay_async import AsyncRelay  # which imports asyncio
+
+        return AsyncRelay(self)
+
+    def close(self) -> None:
+        """Stop upstream. A WSGI server calls this, also when the browser has left."""
+        self._end(StreamCancelled("the client left"))
+
+    def _interrupt(self) -> None:
+        self._left = True
+        self._pump.abort()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_ending") and not self._ending.locked() and not sys.is_finalizing():
+            # A framework dropped the body unclosed. User code is not safe to run in a finalizer.
+            threading.Thread(target=self.close, name="syncstream-relay", daemon=True).start()
+
+    def _end(self, error: Exception | None) -> bool:
+        """Return whether this call was the one to end the body."""
+        if not self._ending.acquire(False):
+            return False
+        self._pump.close()
+        if self._on_end is not None:
+            try:
+                self._context.run(self._on_end, error)
+            except Exception:
+                log.exception("a relay's on_end failed")
+        return True
+
+
+def _encoded(source: Iterable[Any]) -> Iterator[bytes]:
+    if not isinstance(source, Stoppable):
+        iterator = iter(source)
+        try:
+            yield from map(_encode, iterator)
+        finally:
+            if iterator is not source:
+                close_all(iterator)
+        return
+    while True:
+        try:
+            # What has already arrived goes in one piece, as each trip through the pump is dear.
+            batch = source._next_batch()
+        except StopIteration:
+            if source._was_closed():  # that must not look like a whole answer
+                raise StreamCancelled("the source was closed") from None
+            return
+        pieces: list[bytes] = []
+        try:
+            pieces += map(_encode, batch)
+        except Exception:
+            if pieces:
+                yield b"".join(pieces)
+            raise
+        yield b"".join(pieces)
+
+
+def _encode(item: object) -> bytes:
+    if not isinstance(item, SseEvent):
+        item = SseEvent(item if isinstance(item, str) else dump_json(item))
+    return encode_sse(item)

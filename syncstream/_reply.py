@@ -1,0 +1,263 @@
+"""LLM replies: a stream, and the accumulator that drives its clock."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from json import JSONDecodeError
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ._errors import IncompleteStream, ProviderError, StreamCancelled, StreamError
+from ._formats.ndjson import NdjsonParser
+from ._formats.sse import SseParser
+from ._guard.iterate import Nested
+from ._guard.limits import GENERIC, OPENAI
+from ._guard.options import StreamOptions, check_options
+from ._guard.stopper import Stop
+from ._guard.stream import Stoppable, Stream, StreamStats
+from ._guard.watchdog import NEVER
+from ._providers.base import Accumulator, Delta
+from ._providers.events import BareErrors
+from ._readers import ByteSource, Parsed, max_event_size, read
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+E = TypeVar("E", bound=StreamError | StreamCancelled)
+ReplySource = ByteSource | Iterable[Any]
+
+_AFTER_LAST_EVENT = 0.1  # seconds to wait for the end of the body, so the connection is reused
+_UNPARSABLE = (JSONDecodeError, UnicodeDecodeError)
+
+
+class Reply(Stoppable[Delta], Generic[T]):
+    """A model's answer: live as `Delta`s, and whole from `result()`.
+
+    A reply that lacks its end always raises, and each error has the message so far in `partial`.
+    """
+
+    def __init__(
+        self, source: ReplySource, accumulator: Accumulator[T], **options: Unpack[StreamOptions]
+    ) -> None:
+        self._accumulator = accumulator
+        self._deltas: deque[Delta] = deque()  # of the latest event, still to be delivered
+        self._error: StreamError | None = None  # one that the stream itself does not keep
+        try:
+            self._stream = stream = _open(source, accumulator, options)
+        except (StreamError, StreamCancelled) as error:
+            self._with_partial(error)
+            raise
+        stream._driven = True
+        self._parsed = _parsed_beneath(stream)
+        if self._parsed is not None and isinstance(self._parsed.parser, SseParser):
+            self._parsed.parser.on_unknown_line = BareErrors().feed
+
+    @property
+    def finish_reason(self) -> str | None:
+        """The provider's own value for the first choice, or `None` so far."""
+        return self._accumulator.finish_reason
+
+    @property
+    def usage(self) -> dict[str, Any] | None:
+        """The provider's own token counts, or `None` so far."""
+        return self._accumulator.usage
+
+    @property
+    def response(self) -> Any:
+        return self._stream.response
+
+    @property
+    def stats(self) -> StreamStats:
+        return self._stream.stats
+
+    def iter_text(self) -> ReplyView[str]:
+        """Iterate over the first choice's text as it comes."""
+        return ReplyView(self, self._next_text)
+
+    def iter_events(self) -> ReplyView[Any]:
+        """Iterate over the events as received, while they are accumulated."""
+        return ReplyView(self, self._next_event)
+
+    def snapshot(self) -> T:
+        """Return a copy of the message so far. This works after an error or Ctrl-C too."""
+        return self._accumulator.snapshot()
+
+    def result(self) -> T:
+        """Read to the end, and return the provider's own non-streaming JSON."""
+        self._deltas.clear()
+        with suppress(StopIteration):
+            while True:
+                self._take()
+        if error := self._shortfall():
+            raise error
+        return self.snapshot()
+
+    def close(self) -> None:
+        """End the loop quietly and drop the connection. Returns at once, from any thread."""
+        self._stream.close()
+
+    def __next__(self) -> Delta:
+        return self._next_delta(True)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Reply ({self._accumulator.name}) {self._stream._state()}: "
+            f"{self.stats.events:,} events, finish_reason={self.finish_reason!r:.40}>"
+        )
+
+    def _interrupt(self) -> None:
+        self._stream._interrupt()
+
+    def _was_closed(self) -> bool:
+        return self._stream._was_closed() and self._shortfall() is not None
+
+    def _next_batch(self) -> list[Delta]:
+        return ReplyView(self, self._next_delta)._next_batch()
+
+    def _next_delta(self, wait: bool) -> Delta:
+        deltas = self._deltas
+        if self._stream._causes and self._stream._stopper.halted:
+            deltas.clear()
+        while not deltas:
+            try:
+                deltas += self._take(wait)[1]
+            except StopIteration:
+                if self._stream._stopper.halted or not (last := self._accumulator.finish()):
+                    raise
+                deltas += last
+        return deltas.popleft()
+
+    def _next_text(self, wait: bool) -> str:
+        while True:
+            delta = self._next_delta(wait)
+            if delta.kind == "text" and not delta.choice:
+                return delta.text
+
+    def _next_event(self, wait: bool) -> Any:
+        self._deltas.clear()
+        clock = self._stream._clock
+        clock.resume()
+        try:
+            return self._take(wait)[0]
+        finally:
+            clock.pause()
+
+    def _take(self, wait: bool = True) -> tuple[Any, list[Delta]]:
+        """Accumulate the next event, and return it with its deltas."""
+        stream, accumulator = self._stream, self._accumulator
+        clock = stream._clock
+        if not wait and not stream._ready:
+            clock.pause()
+            raise _WouldWait
+        # Only now, and not at the finishing event: a slow loop body must not use up the grace
+        # while content that would have cancelled it sits unread.
+        if (accumulator.finished or accumulator.ended) and stream._is_terminal is None:
+            clock.begin_grace(at_most=_AFTER_LAST_EVENT if accumulator.ended else NEVER)
+        try:
+            event = next(stream)
+            try:
+                deltas = accumulator.feed(event)
+            except BaseException as error:
+                stream._fail(error)
+        except (StopIteration, StreamError, StreamCancelled) as error:
+            outcome = self._outcome(error)
+        else:
+            if accumulator.progressed:
+                if stream._is_progress is None:
+                    clock.progress()
+                if clock.in_grace and (deltas or not accumulator.finished):
+                    self._carry_on()
+            return event, deltas
+        raise outcome
+
+    def _carry_on(self) -> None:
+        if self._stream._is_terminal is None and not self._accumulator.ended:
+            self._stream._clock.cancel_grace()
+
+    def _outcome(self, error: StopIteration | StreamError | StreamCancelled) -> Exception:
+        """Decide what the end of the stream means for the reply."""
+        if isinstance(error, StopIteration):
+            if self._stream._causes[0] is Stop.CLOSED:
+                return error
+            return self._shortfall() or error
+        parsed = self._parsed
+        if parsed is not None and parsed.ended and isinstance(error.__cause__, _UNPARSABLE):
+            # The body ended in the middle of an event: a cut that HTTP could not see.
+            return self._shortfall() or StopIteration()
+        if parsed is not None and parsed.sniffer is not None and isinstance(error, ProviderError):
+            error = self._error = self._error or parsed.sniffer.error()  # no event came with it
+        return self._with_partial(error)
+
+    def _shortfall(self) -> StreamError | None:
+        """Return the error for a reply that lacks its end, or `None` if it is whole."""
+        accumulator = self._accumulator
+        if accumulator.finished or accumulator.ended:
+            return None
+        if self._error is None:
+            how = "was closed" if self._stream._causes[0] is Stop.CLOSED else "ended"
+            events = self.stats.events
+            self._error = IncompleteStream(
+                f"the stream {how} after {events:,} event{'' if events == 1 else 's'}, before the "
+                f"end of a reply in the {accumulator.name} format. The message so far is in this "
+                "error's partial; if that is empty, check that the server speaks this format",
+                response=self.response,
+            )
+        return self._with_partial(self._error)
+
+    def _with_partial(self, error: E) -> E:
+        if error.partial is None:
+            error.partial = self.snapshot()
+        return error
+
+
+class _WouldWait(Exception):
+    pass
+
+
+class ReplyView(Stoppable[T]):
+    """An iterator over a reply. All share the reply's position, and closing one closes it."""
+
+    def __init__(self, reply: Reply[Any], fetch: Callable[[bool], T]) -> None:
+        self.reply = reply
+        self._fetch = fetch
+
+    def __next__(self) -> T:
+        return self._fetch(True)
+
+    def close(self) -> None:
+        self.reply.close()
+
+    def _interrupt(self) -> None:
+        self.reply._interrupt()
+
+    def _was_closed(self) -> bool:
+        return self.reply._was_closed()
+
+    def _next_batch(self) -> list[T]:
+        items = [self._fetch(True)]
+        with suppress(Exception):  # any but _WouldWait is raised again by the next read
+            while True:
+                items.append(self._fetch(False))
+        return items
+
+
+def _open(source: object, accumulator: Accumulator[Any], options: StreamOptions) -> Stream[Any]:
+    defaults = OPENAI if accumulator.uses_openai_variables else GENERIC
+    kind: Any = SseParser if accumulator.framing == "sse" else NdjsonParser
+    parser = kind(max_event_size=max_event_size(options))
+    if not isinstance(source, Stream):
+        return read(source, parser, options, defaults, items_pass=True)
+    check_options(options)
+    source._configure(options, defaults)
+    if "max_event_size" in options and (parsed := _parsed_beneath(source)):
+        parsed.parser.max_event_size = parser.max_event_size
+    return source
+
+
+def _parsed_beneath(stream: Stream[Any]) -> Parsed[Any] | None:
+    source = stream._source
+    while isinstance(source, Nested):
+        source = source.inner._source
+    return source if isinstance(source, Parsed) else None

@@ -1,0 +1,121 @@
+"""The shortcut through chunked bodies must give the same lines and errors as urllib3 does."""
+
+import http.client
+import random
+
+import pytest
+
+from syncstream import IdleTimeout, StreamError, lines_of, sse_stream
+from syncstream.testing import Script, pause, stall
+
+from .support import PATIENCE, TICK, A, B, data, drain, get, pieces, saw_disconnect
+
+HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+class Unfamiliar(http.client.HTTPResponse):
+    """A response whose insides the shortcut cannot vouch for."""
+
+
+def random_body(rng):
+    odd = rng.random() < 0.5
+    wire = b""
+    for _ in range(rng.randint(0, 12)):
+        payload = b"".join(
+            rng.choices([b"a", b"\n", b"\r\n", b"0\r\n", b"3"], k=rng.randint(1, 20))
+        )
+        size, ending = b"%x\r\n", b"\r\n"
+        if odd and rng.random() < 0.2:
+            size = rng.choice(
+                [
+                    b"%X\r\n",
+                    b"%08x\r\n",
+                    b"%x;a=b\r\n",
+                    b"%x \r\n",
+                    b"%x\n",
+                    b"0x%x\r\n",
+                    b"-%x\r\n",
+                    b"z%x\r\n",
+                    b"%030x\r\n",
+                    b"\r\n%x\r\n",
+                    b"ffffffffffffffff%x\r\n",
+                    b"1%x\r\n",
+                ]
+            )
+            ending = rng.choice([ending, ending, b"\n", b"xx", b""])
+        wire += size % len(payload) + payload + ending
+    wire += rng.choice([b"0\r\n\r\n", b"0\r\nTrailer: x\r\n\r\n", b"000;last\r\n\r\n"])
+    return wire[: rng.randint(0, len(wire))] if rng.random() < 0.4 else wire
+
+
+def outcome(response):
+    stream, lines = lines_of(response), []
+    try:
+        lines.extend(stream)
+    except StreamError as error:
+        return lines, stream.stats.bytes, str(error), type(error.__cause__)
+    return lines, stream.stats.bytes
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_shortcut_agrees_with_the_plain_path(serve, session, certificate, secure):
+    rng = random.Random(4)
+    script = None
+    server = serve(handler=lambda _: script, tls=certificate[0] if secure else None)
+    outcomes = []
+    for _ in range(80 if secure else 300):
+        wire = random_body(rng)
+        steps = [(piece, pause(0.0002)) for piece in pieces(wire, rng, rng.choice([5, 60, 999]))]
+        script = Script(
+            HEAD.replace(b"\r\n", b"\r\nConnection: close\r\n", 1), steps, framing="raw"
+        )
+        fast = outcome(session.get(server.url, stream=True, verify=certificate[1]))
+        plain = session.get(server.url, stream=True, verify=certificate[1])
+        plain.raw._fp.__class__ = Unfamiliar
+        assert fast == outcome(plain), wire
+        outcomes.append(len(fast))
+    assert set(outcomes) == {2, 4}  # both ends and errors were seen
+
+
+def test_shortcut_is_what_reads_a_plain_chunked_body(serve):
+    response = get(serve(A, B, stall()))
+    with sse_stream(response) as stream:
+        assert (next(stream).data, next(stream).data) == ("a", "b")
+        assert response.raw.tell() == 0
+
+
+def test_event_is_delivered_before_its_chunk_is_complete(serve):
+    with sse_stream(get(serve(HEAD, b"ff\r\n" + A, stall(), framing="raw"))) as stream:
+        assert next(stream).data == "a"
+
+
+def test_backlog_of_tls_records_is_read_whole_and_in_order(serve, certificate):
+    server = serve((b"%d\n" % n for n in range(5000)), tls=certificate[0])
+    assert list(map(int, lines_of(get(server, verify=certificate[1])))) == list(range(5000))
+
+
+@pytest.mark.parametrize("gone", ["chunk_left", "_sock"])
+def test_reading_falls_back_when_a_private_attribute_is_gone(serve, gone):
+    server = serve(A, B, stall())
+    response = get(server)
+    reply = response.raw._fp
+
+    class Renamed:
+        """Stands in front of the real object, as a later release might."""
+
+        def __init__(self, real):
+            self.real = real
+
+        def __getattr__(self, name):
+            if name == {"chunk_left": "chunk_left", "_sock": "raw"}[gone]:
+                raise AttributeError(name)
+            return getattr(self.real, name)
+
+    if gone == "_sock":
+        reply.fp = Renamed(reply.fp)
+    else:
+        response.raw._fp = Renamed(reply)
+    stream = sse_stream(response, first_event_timeout=PATIENCE, idle_timeout=20 * TICK)
+    assert data(drain(stream, IdleTimeout)[0]) == ["a", "b"]
+    if gone != "_sock":  # with no socket in sight, the caller is freed but nothing can be shut down
+        assert saw_disconnect(server)
