@@ -28,6 +28,10 @@ Connect = Callable[[dict[str, str]], requests.Response]
 
 _READ_TIMEOUT = 300.0
 _PER_CONNECTION = (*WAIT_LIMITS, "is_progress", "max_event_size")
+_REQUESTS_KWARGS = {
+    *("params", "data", "json", "files", "headers", "cookies", "auth", "hooks"),
+    *("timeout", "allow_redirects", "proxies", "stream", "verify", "cert"),
+}
 _BLANKS = bytes(range(33))  # HTTP strips these from a value's ends, and requests refuses them there
 
 log = logging.getLogger("syncstream")
@@ -102,6 +106,8 @@ class _Dialer:
                 raise TypeError(f"{unused[0]} has no effect on the requests of a connect function")
         elif not isinstance(target, str):
             raise TypeError(f"target must be a URL or a function, not {type(target).__name__}")
+        elif session is None and (unknown := kwargs.keys() - _REQUESTS_KWARGS):
+            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         self.name = public_url(target)
         self._target = target
         self._timeout = timeout

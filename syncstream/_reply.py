@@ -9,8 +9,10 @@ from json import JSONDecodeError
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._errors import IncompleteStream, ProviderError, StreamCancelled, StreamError
+from ._formats.lines import Parser
 from ._formats.ndjson import NdjsonParser
 from ._formats.sse import SseParser
+from ._formats.text import parse_json
 from ._guard.iterate import Nested
 from ._guard.limits import GENERIC, OPENAI
 from ._guard.options import StreamOptions, check_options
@@ -245,8 +247,11 @@ class ReplyView(Stoppable[T]):
 
 def _open(source: object, accumulator: Accumulator[Any], options: StreamOptions) -> Stream[Any]:
     defaults = OPENAI if accumulator.uses_openai_variables else GENERIC
-    kind: Any = SseParser if accumulator.framing == "sse" else NdjsonParser
-    parser = kind(max_event_size=max_event_size(options))
+    parser: Parser[Any]
+    if accumulator.framing == "sse":
+        parser = SseParser(max_event_size=max_event_size(options))
+    else:
+        parser = NdjsonParser(loads=_object_or_text, max_event_size=max_event_size(options))
     if not isinstance(source, Stream):
         return read(source, parser, options, defaults, items_pass=True)
     check_options(options)
@@ -254,6 +259,11 @@ def _open(source: object, accumulator: Accumulator[Any], options: StreamOptions)
     if "max_event_size" in options and (parsed := _parsed_beneath(source)):
         parsed.parser.max_event_size = parser.max_event_size
     return source
+
+
+def _object_or_text(line: str) -> object:
+    """A proxy's plain-text keep-alive is skipped in NDJSON, as it is in SSE."""
+    return parse_json(line) if line.lstrip().startswith("{") else line
 
 
 def _parsed_beneath(stream: Stream[Any]) -> Parsed[Any] | None:

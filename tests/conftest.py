@@ -9,6 +9,7 @@ import trustme
 from syncstream.testing import Script, ScriptedServer
 
 from .proxy import connect_proxy
+from .samples import SAMPLES
 
 
 @pytest.fixture(autouse=True)
@@ -74,3 +75,8 @@ def framing(request):
     """A script's arguments for a body that has more to come."""
     headers = {"Content-Length": "1000000000"} if request.param == "sized" else {}
     return {"framing": request.param, "headers": headers}
+
+
+@pytest.fixture(params=SAMPLES)
+def sample(request):
+    return SAMPLES[request.param]

@@ -16,7 +16,7 @@ from .lease import Tether, tcp_socket
 class StreamAdapter(HTTPAdapter):
     """Lets `open_stream` close the socket at once on a timeout or cancel, so the server stops.
 
-    Outside `open_stream` it is a plain `HTTPAdapter`.
+    Other requests go through it as through a plain `HTTPAdapter`.
     """
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
@@ -26,6 +26,14 @@ class StreamAdapter(HTTPAdapter):
         if issubclass(base, HTTPConnection) and not issubclass(base, _Reporting):
             pool.ConnectionCls = _reporting(base)
         return pool
+
+    def close(self) -> None:
+        # urllib3 leaves a pool's connections open for as long as any response refers to it.
+        for manager in (self.poolmanager, *self.proxy_manager.values()):
+            for key in manager.pools.keys():  # noqa: SIM118 (this mapping refuses iteration)
+                if (pool := manager.pools.get(key)) is not None:
+                    pool.close()
+        super().close()
 
 
 @functools.lru_cache(maxsize=32)

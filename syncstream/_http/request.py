@@ -54,11 +54,7 @@ def open_stream(
 
     def send_alone() -> requests.Response:
         with new_session() as own:
-            response = send(own)
-        # With the pool closed, the end of the body closes the connection that nobody can reuse.
-        if (pool := getattr(response.raw, "_pool", None)) is not None:
-            pool.close()
-        return response
+            return send(own)
 
     response: requests.Response = Attempt().run(
         send_alone if session is None else lambda: send(session), response_timeout, cancel

@@ -1,0 +1,196 @@
+import pytest
+
+from syncstream import (
+    Delta,
+    IncompleteStream,
+    accumulate_openai_tool_calls,
+    openai_chat_stream,
+    sse_stream,
+)
+
+from .samples import call
+from .support import chunk, drain, say, sse
+
+
+def result(*events):
+    return openai_chat_stream([*events, "[DONE]"]).result()
+
+
+def message(*deltas):
+    return result(*map(chunk, deltas))["choices"][0]["message"]
+
+
+CALLS = {
+    "two at one index": (
+        [call(0, "a", "f", "{"), call(0, arguments="}"), call(0, "b", "f", "[]")],
+        [("a", "f", "{}"), ("b", "f", "[]")],
+    ),
+    "two with no index": (
+        [call(None, "a", "f", "{}"), call(None, "b", "g", "["), call(None, arguments="]")],
+        [("a", "f", "{}"), ("b", "g", "[]")],
+    ),
+    "two with neither index nor id": (
+        [call(None, "", "f", "{}"), call(None, "", "f", "[]")],
+        [("", "f", "{}"), ("", "f", "[]")],
+    ),
+    "interleaved by id": (
+        [call(0, "a", "f", "{"), call(0, "b", "g", "["), call(0, "a", None, "}")],
+        [("a", "f", "{}"), ("b", "g", "[")],
+    ),
+    "a new id on each fragment": (
+        [call(0, "a", "f", "{"), call(0, "b", "", "}")],
+        [("a", "f", "{}")],
+    ),
+    "the name twice": (
+        [call(0, "a", "look", "{"), call(0, None, "look", "}")],
+        [("a", "look", "{}")],
+    ),
+    "the name in fragments": ([call(0, "a", "lo"), call(0, None, "ok")], [("a", "look", "")]),
+    "the id after the name": ([call(0, None, "f"), call(0, "a", None, "{}")], [("a", "f", "{}")]),
+    "arguments as an object": ([call(0, "a", "f", {"é": 1})], [("a", "f", '{"é":1}')]),
+    "arguments as an empty object": ([call(0, "a", "f", {})], [("a", "f", "{}")]),
+    "the index is a key": (
+        [call(10**9, "c", "h"), call(-1, "a", "f"), call(1, "b", "g")],
+        [("a", "f", ""), ("b", "g", ""), ("c", "h", "")],
+    ),
+    "none": ([say("a"), chunk({"tool_calls": []})], []),
+}
+
+
+@pytest.mark.parametrize(("events", "expected"), CALLS.values(), ids=CALLS)
+def test_tool_calls(events, expected):
+    assert accumulate_openai_tool_calls(sse_stream(sse(*events, "[DONE]"))) == [
+        {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+        for id, name, arguments in expected
+    ]
+
+
+def test_deltas_tell_calls_at_one_index_apart():
+    deltas = openai_chat_stream([call(5, "a", "f"), call(5, "b", "g", "{}"), "[DONE]"])
+    assert list(deltas) == [
+        Delta("tool_call", "", 0, 0, "a", "f"),
+        Delta("tool_call", "{}", 0, 1, "b", "g"),
+    ]
+
+
+def test_extra_content_on_a_call_is_kept():
+    events = [call(0, "a", "f", extra_content={"s": 1}), call(0, type=None, extra_content=None)]
+    (kept,) = accumulate_openai_tool_calls([*events, "[DONE]"])
+    assert (kept["type"], kept["extra_content"]) == ("function", {"s": 1})
+
+
+def test_tool_call_helper_logs_bad_json_but_still_needs_the_end(caplog):
+    assert len(accumulate_openai_tool_calls(sse('{"bad', call(0, "a", "f"), "[DONE]"))) == 1
+    assert "skipping an event" in caplog.text
+    with pytest.raises(IncompleteStream):
+        accumulate_openai_tool_calls([call(0, "a", "f", "{")])
+
+
+def test_identity_is_the_first_real_value_and_the_rest_the_last():
+    assert result(
+        {"choices": [], "id": "", "created": 0, "model": "", "filter": [1]},
+        say("a", id="one", created=5, model="m", usage={"n": 1}, tier="x"),
+        chunk(finish="length", id="two", created=6, usage=None, tier=""),
+        {"usage": {"n": 2}},
+    ) == {
+        "id": "one",
+        "object": "chat.completion",
+        "created": 5,
+        "model": "m",
+        "filter": [1],
+        "tier": "x",
+        "usage": {"n": 2},
+        "choices": [
+            {
+                "index": 0,
+                "finish_reason": "length",
+                "logprobs": None,
+                "message": {"role": "assistant", "content": "a"},
+            }
+        ],
+    }
+
+
+def test_choices_merge_by_index_and_each_must_finish():
+    events = [say("x", index=1), say("a"), say("y", index=1, finish="stop"), say("b", finish="")]
+    assert [c["message"]["content"] for c in result(*events)["choices"]] == ["ab", "xy"]
+    drain(openai_chat_stream(events), IncompleteStream)
+
+
+def test_only_the_delta_counts():
+    both = {"delta": {"content": "a"}, "text": "a", "message": {"content": "a"}, "stop_reason": 7}
+    (choice,) = result({"choices": [both]})["choices"]
+    assert (choice["message"]["content"], choice["stop_reason"]) == ("a", 7)
+    legacy = [{"choices": [{"text": "a", "finish_reason": "stop"}]}, "[DONE]"]
+    drain(openai_chat_stream(legacy), IncompleteStream)
+
+
+def test_text_joins_labels_repeat_and_lists_append():
+    delta = {"role": "assistant", "channel": "c", "refusal": "no", "annotations": [{"a": 1}]}
+    assert message(delta | {"new": {"x": 1}}, delta | {"new": {"x": None, "y": 2}}) == {
+        "role": "assistant",
+        "content": None,
+        "channel": "c",
+        "refusal": "nono",
+        "annotations": [{"a": 1}] * 2,
+        "new": {"x": 1, "y": 2},
+    }
+
+
+def test_logprobs_append():
+    event = {"choices": [{"delta": {}, "logprobs": {"content": [1], "refusal": None}}]}
+    assert result(event, event)["choices"][0]["logprobs"] == {"content": [1, 1], "refusal": None}
+
+
+def test_reasoning_under_several_names_is_said_once():
+    details = [{"type": "reasoning.text", "text": "r"}]
+    events = [
+        chunk({"reasoning": "r", "reasoning_content": "r", "reasoning_details": details}),
+        chunk({"reasoning_details": details}),
+    ]
+    assert list(openai_chat_stream([*events, "[DONE]"])) == [Delta("reasoning", "r")] * 2
+
+
+def test_reasoning_details_merge_by_index_and_type_but_encrypted_ones_stand_alone():
+    text, sealed = {"type": "text", "index": 0}, {"type": "encrypted", "index": 0, "data": "x"}
+    entries = [
+        text | {"text": "a", "signature": ""},
+        sealed,
+        text | {"text": "b", "signature": "s"},
+    ]
+    merged = message(*({"reasoning_details": [entry]} for entry in [*entries, sealed]))
+    assert merged["reasoning_details"] == [text | {"text": "ab", "signature": "s"}, sealed, sealed]
+
+
+def test_executed_tools_overwrite_and_audio_joins():
+    merged = message(
+        {
+            "executed_tools": [{"index": 0, "arguments": "a"}],
+            "audio": {"id": "i", "transcript": "x"},
+        },
+        {"executed_tools": [{"index": 0, "arguments": "b"}], "audio": {"transcript": "y"}},
+    )
+    assert merged["executed_tools"] == [{"index": 0, "arguments": "b"}]
+    assert merged["audio"] == {"id": "i", "transcript": "xy"}
+
+
+def test_legacy_function_call_joins():
+    parts = [{"name": "f", "arguments": "{"}, {"arguments": "}"}, {"name": "", "arguments": ""}]
+    merged = message(*({"function_call": part} for part in parts))
+    assert merged["function_call"] == {"name": "f", "arguments": "{}"}
+
+
+def test_content_parts_join_with_their_neighbours():
+    def thinking(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    image = {"type": "image_url", "image_url": "u"}
+    contents = ["", [thinking("a")], [thinking("b"), image, image], "c", "d"]
+    reply = openai_chat_stream([*map(say, contents), "[DONE]"])
+    assert [d.kind for d in reply] == ["reasoning", "reasoning", "text", "text"]
+    assert reply.result()["choices"][0]["message"]["content"] == [
+        thinking("ab"),
+        image,
+        image,
+        {"type": "text", "text": "cd"},
+    ]

@@ -1,0 +1,197 @@
+"""The merge rules of Anthropic, OpenAI Responses, Gemini and Ollama."""
+
+import pytest
+
+from syncstream import (
+    Delta,
+    IncompleteStream,
+    InvalidJson,
+    accumulate_anthropic_message,
+    anthropic_stream,
+    gemini_stream,
+    ollama_stream,
+    openai_responses_stream,
+)
+
+from .samples import (
+    MESSAGE_START,
+    RESPONSE_CALL,
+    RESPONSE_OUTPUT,
+    block,
+    block_delta,
+    block_stop,
+    candidate,
+    line,
+    response_event,
+)
+from .support import drain
+
+TOOL = {"type": "tool_use", "id": "t", "name": "f"}
+
+
+def anthropic(*events, stop_reason="max_tokens"):
+    end = {"type": "message_delta", "delta": {"stop_reason": stop_reason}}
+    return accumulate_anthropic_message([MESSAGE_START, *events, end])
+
+
+@pytest.mark.parametrize(
+    ("fragments", "stopped", "expected"),
+    [
+        (['{"a"', ": 1}"], True, {"input": {"a": 1}}),
+        ([""], True, {"input": {}}),
+        ([], False, {"partial_json": ""}),
+        (['{"a": "b'], False, {"partial_json": '{"a": "b'}),
+        (["{oops}"], True, {"partial_json": "{oops}"}),
+        (["12"], False, {"partial_json": "12"}),
+    ],
+)
+@pytest.mark.parametrize("start", [{"input": {}}, {}])
+def test_anthropic_tool_input_is_never_guessed(start, fragments, stopped, expected):
+    deltas = [block_delta(0, "input_json_delta", partial_json=text) for text in fragments]
+    message = anthropic(block(0, **TOOL, **start), *deltas, *[block_stop(0)] * stopped)
+    assert message["content"] == [TOOL | expected]
+
+
+def test_anthropic_keeps_what_the_next_turn_needs():
+    message = anthropic(
+        block(0, type="thinking", thinking="", signature=""),
+        block_delta(0, "signature_delta", signature="s"),
+        block(1, type="redacted_thinking", data="d"),
+        block(2, type="text", text="a", citations=None),
+        *[block_delta(2, "citations_delta", citation={"n": 1})] * 2,
+        block_delta(2, "future_delta", text="?"),
+        block(3, type="compaction", content=None),
+        block_delta(3, "compaction_delta", content="c"),
+        block_delta(4, "text_delta", text="no start"),
+    )
+    assert message["content"] == [
+        {"type": "thinking", "thinking": "", "signature": "s"},
+        {"type": "redacted_thinking", "data": "d"},
+        {"type": "text", "text": "a", "citations": [{"n": 1}] * 2},
+        {"type": "compaction", "content": "c"},
+        {"type": "text", "text": "no start"},
+    ]
+
+
+def test_anthropic_message_delta_overwrites_but_never_erases():
+    delta = {"delta": {"container": 1}, "extra": 2, "usage": {"input_tokens": None, "out": 0}}
+    message = anthropic({"type": "message_delta", **delta})
+    assert (message["container"], message["extra"]) == (1, 2)
+    assert message["usage"] == {"input_tokens": 1, "out": 0}
+
+
+def test_anthropic_content_given_at_the_start_is_kept():
+    content = [TOOL | {"input": {"a": 1}}]
+    start = {"type": "message_start", "message": {"content": content, "stop_reason": "tool_use"}}
+    reply = anthropic_stream([start])
+    assert list(reply) == [Delta("tool_call", '{"a":1}', 0, 0, "t", "f")]
+    assert reply.result()["content"] == content
+
+
+def test_anthropic_block_marked_incomplete_leaves_the_content():
+    events = [
+        block(0, **TOOL),
+        block_delta(0, "input_json_delta", partial_json="{}"),
+        block_stop(0, incomplete=True),
+    ]
+    message = anthropic(*events)
+    assert (message["content"], message["incomplete_content"][0]["partial_json"]) == ([], "{}")
+    fallback = {"type": "fallback", "to": {"model": "other"}}
+    message = anthropic(*events, block(0, **fallback))
+    assert (message["content"], message["model"]) == ([fallback], "other")
+
+
+def test_anthropic_is_whole_at_message_stop_but_not_at_a_gateways_done():
+    assert anthropic_stream([MESSAGE_START, {"type": "message_stop"}]).result()["content"] == []
+    drain(anthropic_stream([MESSAGE_START, "[DONE]"]), IncompleteStream)
+
+
+def test_responses_without_indexes_or_a_final_output():
+    reply = openai_responses_stream(
+        [
+            response_event("output_item.added", item={"type": "message", "id": "m"}),
+            response_event("output_item.added", item=RESPONSE_CALL),
+            response_event("output_text.delta", item_id="m", delta="a"),
+            response_event("output_text.annotation.added", item_id="m", annotation={"n": 1}),
+            response_event("function_call_arguments.delta", item_id="rotated", delta="{}"),
+            response_event("web_search_call.searching"),
+            response_event("incomplete", response={"output": []}),
+        ]
+    )
+    part = {"type": "output_text", "text": "a", "annotations": [{"n": 1}]}
+    assert reply.result() == {
+        "status": "incomplete",
+        "output": [
+            {"type": "message", "id": "m", "content": [part]},
+            RESPONSE_CALL | {"arguments": "{}"},
+        ],
+    }
+
+
+@pytest.mark.parametrize("done_events", [True, False])
+def test_responses_says_text_that_came_without_deltas(done_events):
+    done = [response_event("output_item.done", n, item=i) for n, i in enumerate(RESPONSE_OUTPUT)]
+    end = response_event("completed", response={"output": RESPONSE_OUTPUT})
+    deltas = openai_responses_stream([*done * done_events, end])
+    assert [d.text for d in deltas] == ["Hm.", "Hi 🌍", "", '{"a":1}']
+
+
+def parts(*sent):
+    events = [*map(candidate, sent), {"candidates": [{"finishReason": "STOP"}]}]
+    return gemini_stream(events).result()["candidates"][0]["content"]["parts"]
+
+
+def test_gemini_joins_text_but_leaves_signed_and_other_parts_alone():
+    a, thought = {"text": "a"}, {"text": "t", "thought": True}
+    signed, code = {"text": "", "thoughtSignature": "s"}, {"executableCode": {}}
+    assert parts(thought, a, {"text": ""}, a, signed, a, code, {}) == [
+        thought,
+        {"text": "aa"},
+        signed,
+        a,
+        code,
+    ]
+
+
+def streamed_call(*pieces, last=({"functionCall": {}},)):
+    more = [{"functionCall": {"partialArgs": [piece], "willContinue": True}} for piece in pieces]
+    return parts({"functionCall": {"name": "f", "willContinue": True}}, *more, *last)
+
+
+def test_gemini_builds_arguments_by_path():
+    assert streamed_call(
+        {"jsonPath": "$.a[0].b", "stringValue": "x"},
+        {"jsonPath": "$.a[0].b", "stringValue": "y"},
+        {"jsonPath": "$.a[0].b"},
+        {"jsonPath": "$.a[1]", "numberValue": 0},
+        {"jsonPath": "$['c.d']", "boolValue": False},
+        {"jsonPath": "$.e", "nullValue": "NULL_VALUE"},
+    ) == [{"functionCall": {"name": "f", "args": {"a": [{"b": "xy"}, 0], "c.d": False, "e": None}}}]
+
+
+def test_gemini_call_that_was_never_closed_says_so():
+    assert streamed_call(last=()) == [{"functionCall": {"name": "f", "willContinue": True}}]
+
+
+@pytest.mark.parametrize("path", ["$.a[1000000000]", "$[0]", "a", "$.a[*]"])
+def test_gemini_refuses_a_path_it_cannot_follow(path):
+    with pytest.raises(InvalidJson):
+        streamed_call({"jsonPath": path, "numberValue": 1})
+
+
+def test_gemini_citations_append_and_a_blocked_prompt_is_a_result():
+    cited = {"candidates": [{"finishReason": "STOP", "citationMetadata": {"sources": [1]}}]}
+    (merged,) = gemini_stream([cited, cited]).result()["candidates"]
+    assert merged["citationMetadata"] == {"sources": [1, 1]}
+    blocked = {"promptFeedback": {"blockReason": "SAFETY"}}
+    reply = gemini_stream([blocked])
+    assert (reply.result(), reply.finish_reason) == (blocked, "SAFETY")
+
+
+def test_ollama_generate_joins_and_equal_calls_both_count():
+    events = [{"response": "a", "logprobs": [1], "done": done} for done in (False, True)]
+    assert ollama_stream(events).result() == {"response": "aa", "logprobs": [1, 1], "done": True}
+    tool = {"function": {"name": "f", "arguments": {}}}
+    reply = ollama_stream([line(tool_calls=[tool]), line(done=True, tool_calls=[tool])])
+    assert [delta.tool_index for delta in reply] == [0, 1]
+    assert reply.result()["message"]["tool_calls"] == [tool, tool]
