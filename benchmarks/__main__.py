@@ -1,0 +1,47 @@
+"""Run the benchmarks, and print their tables as Markdown."""
+
+import argparse
+import gc
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from . import chart, peers, wide
+from .contestants import Clients
+from .origin import origin
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        *(peers.sse, peers.ndjson, peers.replies, peers.huge, peers.short, peers.imports),
+        *(wide.interfaces, wide.concurrent),
+    )
+}
+PACKAGES = (
+    "requests urllib3 launchdarkly-eventsource httpx httpx-sse httpx2 sseclient-py jsonlines "
+    "openai anthropic"
+)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="write the SSE chart to this SVG file")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"no suite is named {unknown.pop()}")
+
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES.split())
+    print(f"Python {platform.python_version()}, {versions}.")
+    with origin() as (url, trust):
+        clients = Clients(trust)
+        gc.freeze()  # or each collection would walk every peer's modules
+        for name in args.suites or SUITES:
+            figures = SUITES[name](clients, url, args.rounds)
+            if name == "sse" and args.chart:
+                args.chart.write_text(chart.svg(figures), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""The server, in a process of its own. A path is /delivery/shape/text/ending/count."""
+
+import functools
+import multiprocessing
+import socket
+import ssl
+import tempfile
+import time
+import zlib
+from contextlib import contextmanager
+
+import trustme
+
+from syncstream.testing import Script, ScriptedServer
+
+from .workloads import events
+
+LIVE_GAP = 0.0005
+STAMPED_GAP = 0.02
+
+
+def _stamped(count):
+    for _ in range(count):
+        time.sleep(STAMPED_GAP)
+        yield b"data: %r %b\n\n" % (time.monotonic(), b"x" * 250)
+
+
+@functools.lru_cache(maxsize=8)
+def _writes(delivery, *workload):
+    """Return the framed body, as the list of writes that send it."""
+    pieces = events(*workload)
+    if delivery == "close":
+        return [b"".join(pieces)]
+    if delivery == "bulk":
+        body = b"".join(pieces)
+        pieces = [body[at : at + 16384] for at in range(0, len(body), 16384)]
+    elif delivery == "gzip":
+        packer = zlib.compressobj(wbits=31)
+        pieces = [packer.compress(event) + packer.flush(zlib.Z_SYNC_FLUSH) for event in pieces]
+        pieces.append(packer.flush())
+    chunks = [b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces]
+    return chunks if delivery in ("live", "tls") else [b"".join(chunks)]
+
+
+def _respond(request):
+    delivery, shape, text, ending, count = request.path.split("/")[1:6]
+    if delivery == "stamped":
+        return Script(_stamped(int(count)))
+    writes = _writes(delivery, shape, text, ending, int(count))
+
+    def send(wire):
+        # One TLS record an event, but in full packets: a backlog, not a race with the client.
+        wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, delivery == "tls")
+        for data in writes:
+            if delivery == "live":
+                time.sleep(LIVE_GAP)
+            wire.sock.sendall(data)
+        wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
+
+    return Script(
+        send,
+        framing="close" if delivery == "close" else "chunked",
+        headers={"Content-Encoding": "gzip" if delivery == "gzip" else None},
+    )
+
+
+def _serve(pipe, trust):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(trust)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    with ScriptedServer(_respond) as plain, ScriptedServer(_respond, tls=context) as secure:
+        pipe.send((plain.url, secure.url))
+        pipe.recv()
+
+
+@contextmanager
+def origin():
+    """Yield a function from a path's parts to its URL, and the file that trusts the TLS server."""
+    ours, theirs = multiprocessing.Pipe()
+    with tempfile.NamedTemporaryFile(suffix=".pem") as trust:
+        spawn = multiprocessing.get_context("spawn")
+        process = spawn.Process(target=_serve, args=(theirs, trust.name), daemon=True)
+        process.start()
+        plain, secure = ours.recv()
+
+        def url(delivery, shape, count, text="ascii", ending="lf"):
+            base = secure if delivery == "tls" else plain
+            return f"{base}/{delivery}/{shape}/{text}/{ending}/{count}"
+
+        try:
+            yield url, trust.name
+        finally:
+            ours.send(None)
+            process.join()
