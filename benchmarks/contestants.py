@@ -1,4 +1,4 @@
-"""Each contestant takes a URL and returns what it read. All keep their connections between runs."""
+"""Each contestant takes a URL and returns what it reads. All keep their connections open."""
 
 import json
 import socket
@@ -52,28 +52,32 @@ class Clients:
         sock = self._sockets[parts.port]
         sock.sendall(f"GET {parts.path} HTTP/1.1\r\nHost: origin\r\n\r\n".encode())
         recv = sock.recv
-        while not recv(BIG_READ).endswith(b"0\r\n\r\n"):
-            pass
+        tail = b""
+        while not tail.endswith(b"\r\n0\r\n\r\n"):
+            tail = tail[-7:] + recv(BIG_READ)[-7:]
+        return ()
 
     def sse(self):
         def ours(url):
-            return [e.data for e in syncstream.sse_stream(self.get(url), **self.guards)]
+            return (e.data for e in syncstream.sse_stream(self.get(url), **self.guards))
 
         def launchdarkly(url):
             connect = ld_eventsource.config.ConnectStrategy.http(url, pool=self.pool)
-            return [e.data for e in ld_eventsource.SSEClient(connect).events]
+            return (e.data for e in ld_eventsource.SSEClient(connect).events)
 
         def with_httpx_sse(url):
             with httpx_sse.connect_sse(self.httpx, "GET", url) as source:
-                return [e.data for e in source.iter_sse()]
+                for event in source.iter_sse():
+                    yield event.data
 
         def with_httpx2(url):
             with self.httpx2.sse(url, max_event_size=NO_LIMIT) as source:
-                return [e.data for e in source]
+                for event in source:
+                    yield event.data
 
         def with_sseclient(url):
             chunks = self.get(url).iter_content(BIG_READ)
-            return [e.data for e in sseclient.SSEClient(chunks).events()]
+            return (e.data for e in sseclient.SSEClient(chunks).events())
 
         return {
             OURS: ours,
@@ -86,15 +90,15 @@ class Clients:
 
     def ndjson(self):
         def ours(url):
-            return [r["done"] for r in syncstream.ndjson_stream(self.get(url), **self.guards)]
+            return syncstream.ndjson_stream(self.get(url), **self.guards)
 
         def with_iter_lines(url):
             lines = self.get(url).iter_lines(BIG_READ)
-            return [json.loads(line.decode())["done"] for line in lines if line]
+            return (json.loads(line.decode()) for line in lines if line)
 
         def with_jsonlines(url):
             reader = jsonlines.Reader(self.get(url).iter_lines(BIG_READ), loads=json.loads)
-            return [record["done"] for record in reader.iter(skip_empty=True)]
+            return reader.iter(skip_empty=True)
 
         return {OURS: ours, "iter_lines": with_iter_lines, "jsonlines": with_jsonlines}
 

@@ -2,28 +2,26 @@
 
 import gc
 import time
+from collections import deque
 
 
 def race(contestants, url, count, rounds):
     """Return each contestant's best CPU time, in microseconds for each of `count` things.
 
-    Contestants take turns, so that a noisy moment costs all alike. The first round only warms up.
-    Those that return a result must all return the same one.
+    Contestants take turns, so that a noisy moment costs all alike. An untimed round comes first,
+    in which all that return anything must return the same.
     """
+    results = [result for read in contestants.values() if (result := list(read(url)))]
+    if any(result != results[0] for result in results):
+        raise SystemExit(f"the contestants disagree on {url}")
+    del results
     best = dict.fromkeys(contestants, float("inf"))
-    expected = None
-    for round in range(rounds + 1):
+    for _ in range(rounds):
         for name, read in contestants.items():
             gc.collect()
             started = time.process_time()
-            result = read(url)
-            spent = time.process_time() - started
-            if result is not None:
-                expected = expected or result
-                if result != expected:
-                    raise SystemExit(f"{name} read something else from {url}")
-            if round:
-                best[name] = min(best[name], spent / count * 1e6)
+            deque(read(url), maxlen=0)
+            best[name] = min(best[name], (time.process_time() - started) / count * 1e6)
     return best
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import multiprocessing
+import os
 import socket
 import ssl
 import tempfile
@@ -82,6 +83,10 @@ def origin():
         spawn = multiprocessing.get_context("spawn")
         process = spawn.Process(target=_serve, args=(theirs, trust.name), daemon=True)
         process.start()
+        first, *others = sorted(os.sched_getaffinity(0))
+        if others:  # a core each, or the cost of a wake-up depends on where the kernel puts them
+            os.sched_setaffinity(process.pid, others)
+            os.sched_setaffinity(0, [first])
         plain, secure = ours.recv()
 
         def url(delivery, shape, count, text="ascii", ending="lf"):

@@ -1,10 +1,14 @@
 """Side by side with other libraries."""
 
 import itertools
+import os
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 from statistics import geometric_mean
+
+import requests
 
 import syncstream
 
@@ -13,7 +17,7 @@ from .measure import race, table
 
 TEXTS = list(itertools.product(["ascii", "unicode"], ["lf", "crlf"]))
 SSE_SHAPES = [(shape, *text) for shape in ("openai", "anthropic", "feed") for text in TEXTS]
-COUNTS = {"backlog": 10_000, "bulk": 10_000, "live": 300, "tls": 5_000}
+COUNTS = {"backlog": 20_000, "bulk": 20_000, "live": 500, "tls": 5_000}
 
 
 def _speedup(times):
@@ -70,30 +74,31 @@ def huge(clients, url, rounds):
     rows = []
     for name, read in contestants.items():
         tracemalloc.start()
-        read(url("bulk", "huge", size))
+        list(read(url("bulk", "huge", size)))
         rows.append([name, times[name], f"{tracemalloc.get_traced_memory()[1] / size:.1f}x"])
         tracemalloc.stop()
     table("One 20 MB event", ["Library", "CPU ms", "Peak memory over the event's size"], rows)
 
 
 def short(clients, url, rounds):
+    def ours(response):
+        return syncstream.sse_stream(response, **clients.guards)
+
     def times_200(read):
-        return lambda url: [len(read(url)) for _ in range(200)]
+        return lambda url: [len(list(read(url))) for _ in range(200)]
 
-    def opened(url):
-        response = syncstream.open_stream("GET", url, session=clients.session)
-        return list(syncstream.sse_stream(response, **clients.guards))
-
-    contestants = {
-        "requests, iter_lines": lambda url: [x for x in clients.get(url).iter_lines() if x],
-        "requests, sse_stream": clients.sse()[OURS],
-        "open_stream, sse_stream": opened,
-    }
-    contestants = {name: times_200(read) for name, read in contestants.items()}
-    times = race(contestants, url("backlog", "openai", 2), 200, 2 * rounds)
-    plain = next(iter(times.values()))
-    rows = [[name, round(time), f"{time / plain - 1:+.0%}"] for name, time in times.items()]
-    table("Opening, reading and closing a 5-event stream", ["Through", "CPU µs", "Extra"], rows)
+    rows = []
+    for name, session in {"A new connection": None, "A warm session": clients.session}.items():
+        get = partial((session or requests).get, stream=True)
+        opened = partial(syncstream.open_stream, "GET", session=session)
+        contestants = {
+            "`iter_lines`": times_200(lambda url, get=get: filter(None, get(url).iter_lines())),
+            "`sse_stream`": times_200(lambda url, get=get: ours(get(url))),
+            "with `open_stream`": times_200(lambda url, opened=opened: ours(opened(url))),
+        }
+        plain, *others = race(contestants, url("backlog", "openai", 2), 200, 2 * rounds).values()
+        rows.append([name, round(plain), *(f"{t:.0f} ({t / plain - 1:+.0%})" for t in others)])
+    table("Opening, reading and closing a 5-event stream: CPU µs", ["On", *contestants], rows)
 
 
 def imports(clients, url, rounds):
@@ -101,8 +106,8 @@ def imports(clients, url, rounds):
         "from time import perf_counter as t; a = t(); import requests; b = t(); import syncstream;"
         "print(b - a, t() - b)"
     )
-    runs = [
-        subprocess.check_output([sys.executable, "-c", code]).split() for _ in range(3 * rounds)
-    ]
+    cached = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # as after an install
+    command = [sys.executable, "-c", code]
+    runs = [subprocess.check_output(command, env=cached).split() for _ in range(3 * rounds)]
     best = [min(map(float, column)) * 1000 for column in zip(*runs, strict=True)]
     table("Import: ms", ["`import requests`", "then `import syncstream`"], [best])

@@ -79,9 +79,8 @@ def interfaces(clients, url, rounds):
     }
     rows = []
     for name, (delivery, shape, read) in cases.items():
-        contestant = {name: lambda url, read=read: deque(read(url), 0) or None}
         rows.append(
-            [name, *(race(contestant, url(delivery, shape, n), n, rounds)[name] for n in SIZES)]
+            [name, *(race({name: read}, url(delivery, shape, n), n, rounds)[name] for n in SIZES)]
         )
     header = ["Interface", *(f"{size:,} events" for size in SIZES)]
     table("Other interfaces: CPU µs per event, request included", header, rows)

@@ -1,7 +1,5 @@
 """Whether a subscription tries again, and how long it waits first. No clock is read here."""
 
-from __future__ import annotations
-
 import random
 import ssl
 from collections.abc import Callable, Iterator

@@ -2,6 +2,7 @@
 
 import http.client
 import random
+import zlib
 
 import pytest
 
@@ -11,19 +12,23 @@ from syncstream.testing import Script, pause, stall
 from .support import PATIENCE, TICK, A, B, data, drain, get, pieces, saw_disconnect
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+FLUSHES = (zlib.Z_SYNC_FLUSH, zlib.Z_FULL_FLUSH)
 
 
 class Unfamiliar(http.client.HTTPResponse):
     """A response whose insides the shortcut cannot vouch for."""
 
 
-def random_body(rng):
-    odd = rng.random() < 0.5
+def random_body(rng, packer=None):
+    odd = not packer and rng.random() < 0.5
     wire = b""
     for _ in range(rng.randint(0, 12)):
         payload = b"".join(
             rng.choices([b"a", b"\n", b"\r\n", b"0\r\n", b"3"], k=rng.randint(1, 20))
         )
+        if packer:
+            payload = packer.compress(payload) + packer.flush(rng.choice(FLUSHES))
+            payload = payload if rng.random() < 0.95 else rng.randbytes(9)
         size, ending = b"%x\r\n", b"\r\n"
         if odd and rng.random() < 0.2:
             size = rng.choice(
@@ -44,6 +49,9 @@ def random_body(rng):
             )
             ending = rng.choice([ending, ending, b"\n", b"xx", b""])
         wire += size % len(payload) + payload + ending
+    if packer and rng.random() < 0.7:
+        end = packer.flush()
+        wire += b"%x\r\n%b\r\n" % (len(end), end)
     wire += rng.choice([b"0\r\n\r\n", b"0\r\nTrailer: x\r\n\r\n", b"000;last\r\n\r\n"])
     return wire[: rng.randint(0, len(wire))] if rng.random() < 0.4 else wire
 
@@ -77,11 +85,31 @@ def test_shortcut_agrees_with_the_plain_path(serve, session, certificate, secure
     assert set(outcomes) == {2, 4}  # both ends and errors were seen
 
 
+def test_shortcut_agrees_with_the_plain_path_on_gzip(serve):
+    rng = random.Random(7)
+    script = None
+    server = serve(handler=lambda _: script)
+    head = HEAD.replace(b"\r\n", b"\r\nConnection: close\r\nContent-Encoding: gzip\r\n", 1)
+    for _ in range(200):
+        wire = random_body(rng, zlib.compressobj(wbits=31))
+        script = Script(head + wire, framing="raw")
+        fast, plain = get(server), get(server)
+        plain.raw._fp.__class__ = Unfamiliar
+        assert outcome(fast) == outcome(plain), wire
+
+
 def test_shortcut_is_what_reads_a_plain_chunked_body(serve):
     response = get(serve(A, B, stall()))
     with sse_stream(response) as stream:
         assert (next(stream).data, next(stream).data) == ("a", "b")
         assert response.raw.tell() == 0
+
+
+def test_connection_is_kept_when_the_caller_stops_at_the_last_event(serve, session):
+    server = serve(HEAD + b"9\r\n" + A + b"\r\n0\r\n\r\n", stall(), framing="raw")
+    with sse_stream(session.get(server.url, stream=True)) as stream:
+        next(stream)
+    assert not server.requests[0].disconnected.wait(2 * TICK)
 
 
 def test_event_is_delivered_before_its_chunk_is_complete(serve):

@@ -146,7 +146,7 @@ def _batches(stream: Stoppable[Any]) -> Iterator[list[Any]]:
 
 
 def _json_line(item: object) -> str:
-    return dump_json(item._asdict() if isinstance(item, SseEvent) else item) + "\n"
+    return dump_json(item._fields() if isinstance(item, SseEvent) else item) + "\n"
 
 
 def _write(text: str) -> None:

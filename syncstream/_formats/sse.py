@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import InvalidJson, NotAnEventStream, excerpt
 from .lines import CR, LF, MAX_EVENT_SIZE, Parser
@@ -12,14 +12,25 @@ from .text import UTF16_ADVICE, parse_json, well_formed
 _MAX_RETRY_DIGITS = 100  # int() is quadratic, and refuses a few thousand
 
 
-class SseEvent(NamedTuple):
+class SseEvent:
     """One event. `id` and `retry` (milliseconds) are its own fields; `last_event_id` persists."""
 
-    data: str
-    event: str = "message"
-    id: str | None = None
-    retry: int | None = None
-    last_event_id: str = ""
+    # Not a dataclass: importing that module takes half as long as importing this whole package.
+    __slots__ = __match_args__ = ("data", "event", "id", "retry", "last_event_id")
+
+    def __init__(
+        self,
+        data: str,
+        event: str = "message",
+        id: str | None = None,
+        retry: int | None = None,
+        last_event_id: str = "",
+    ) -> None:
+        self.data = data
+        self.event = event
+        self.id = id
+        self.retry = retry
+        self.last_event_id = last_event_id
 
     def json(self) -> Any:
         """Parse `data`, or raise `InvalidJson`."""
@@ -30,12 +41,25 @@ class SseEvent(NamedTuple):
                 f"an event's data is not valid JSON ({error}): {excerpt(self.data)}"
             ) from error
 
+    def _fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__match_args__}
+
+    def __eq__(self, other: object) -> bool:
+        return self._fields() == other._fields() if isinstance(other, SseEvent) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._fields().values()))
+
     def __repr__(self) -> str:
-        fields = [f"data={excerpt(self.data)}"]
-        for name, default in self._field_defaults.items():
-            if (value := getattr(self, name)) != default:
-                fields.append(f"{name}={excerpt(value) if isinstance(value, str) else value}")
-        return f"SseEvent({', '.join(fields)})"
+        shown = [
+            f"{name}={excerpt(value) if isinstance(value, str) else value}"
+            for name, value in self._fields().items()
+            if name == "data" or value != getattr(_DEFAULTS, name)
+        ]
+        return f"SseEvent({', '.join(shown)})"
+
+
+_DEFAULTS = SseEvent("")
 
 
 class SseParser(Parser[SseEvent]):
@@ -73,58 +97,70 @@ class SseParser(Parser[SseEvent]):
         return self.feed(b"\n\n" if self._flush_last else b"")
 
     def _split(self, data: bytes) -> list[bytes]:
-        lines = data.splitlines()  # for bytes: at CRLF, LF and CR, and at nothing else
+        if CR in data:
+            lines = data.splitlines()  # for bytes: at CRLF, LF and CR, and at nothing else
+            tail = b"" if data[-1] in b"\r\n" else lines.pop()
+        else:
+            lines = data.split(b"\n")
+            tail = lines.pop()
         if self._after_cr and data[0] == LF:
             del lines[0]
-        last = data[-1]
-        self._after_cr = last == CR
-        if last != LF and last != CR:
-            self._carry(lines, lines.pop())
-        elif self._unfinished:
-            self._carry(lines, b"")
+        self._after_cr = data[-1] == CR
+        if tail or self._unfinished:
+            self._carry(lines, tail)
         return lines
 
     def _parse(self, lines: list[bytes], items: list[SseEvent]) -> None:
-        data, size, event, id, retry = self._block
-        new = tuple.__new__  # a third of the cost of calling SseEvent
+        data, size, name, id, retry = self._block
+        name_line, last_name = b"", ""  # the latest event line, which most streams repeat
+        new = object.__new__  # with the stores below, half the cost of calling SseEvent
         for line in lines:
             if not line:
                 if id is not None:
                     self.last_event_id, self.had_id = id, True
                 if data is not None:
-                    text = data.decode("utf-8", "replace")
-                    items.append(
-                        new(SseEvent, (text, event or "message", id, retry, self.last_event_id))
-                    )
+                    event = new(SseEvent)
+                    event.data = data.decode("utf-8", "replace")
+                    event.event = name or "message"
+                    event.id = id
+                    event.retry = retry
+                    event.last_event_id = self.last_event_id
+                    items.append(event)
                 data = id = retry = None
-                event = ""
-                continue
-            field, _, value = line.partition(b":")
-            value = value.removeprefix(b" ")
-            if field == b"data":
-                if data is None:
-                    data, size = value, len(line)
-                    continue
-                size += len(line)
-                if size > self.max_event_size:
-                    raise self._too_large("event")
-                if not isinstance(data, bytearray):
-                    data = bytearray(data)
-                data += b"\n" + value
-            elif field == b"event":
-                event = value.decode("utf-8", "replace")
-            elif field == b"id":
-                if 0 not in value:
-                    id = value.decode("utf-8", "replace")
-            elif field == b"retry":
-                if value.isdigit() and len(value) <= _MAX_RETRY_DIGITS:
-                    self.retry = retry = int(value)
-            elif not field:
-                if self._on_comment is not None:
+                name = ""
+            # The next two branches spare the commonest lines the splitting below.
+            elif line == name_line:
+                name = last_name
+            elif data is None and (value := line.removeprefix(b"data: ")) != line:
+                data, size = value, len(line)
+            else:
+                field, _, value = line.partition(b":")
+                value = value.removeprefix(b" ")
+                if field == b"id":
+                    if 0 not in value:
+                        id = value.decode("utf-8", "replace")
+                elif field == b"data":
+                    size = len(line) + (0 if data is None else size)
+                    data = value if data is None else self._join_data(data, value, size)
+                elif field == b"event":
+                    name = last_name = value.decode("utf-8", "replace")
+                    name_line = line
+                elif field == b"retry":
+                    if value.isdigit() and len(value) <= _MAX_RETRY_DIGITS:
+                        self.retry = retry = int(value)
+                elif field:
+                    if self.on_unknown_line is not None:
+                        self.on_unknown_line(line)
+                elif self._on_comment is not None:
                     self._on_comment(value.decode("utf-8", "replace"))
-            elif self.on_unknown_line is not None:
-                self.on_unknown_line(line)
-        self._block = data, size, event, id, retry
+        self._block = data, size, name, id, retry
+
+    def _join_data(self, data: bytes | bytearray, value: bytes, size: int) -> bytearray:
+        if size > self.max_event_size:
+            raise self._too_large("event")
+        joined = data if isinstance(data, bytearray) else bytearray(data)
+        joined += b"\n" + value
+        return joined
 
     def _utf16_error(self) -> NotAnEventStream:
         return NotAnEventStream(f"this is not an event stream: {UTF16_ADVICE}")

@@ -13,6 +13,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # The C scanner beneath json.loads, whose Python wrappers double the cost of a small record.
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def parse_json(text: str) -> Any:
@@ -28,7 +29,7 @@ def parse_json(text: str) -> Any:
 
 def dump_json(value: object) -> str:
     """Write compact JSON on one line, with non-ASCII text left readable."""
-    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    return well_formed(_encode(value))
 
 
 def well_formed(text: str) -> str:
@@ -40,8 +41,6 @@ def well_formed(text: str) -> str:
 
 def printable(text: str) -> str:
     """Escape what a terminal would obey, and leave tabs and newlines. JSON stays the same JSON."""
-    if text.isprintable():
-        return text
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 

@@ -1,7 +1,5 @@
 """From the caller's options and the environment to the limits in force."""
 
-from __future__ import annotations
-
 import math
 import os
 import warnings

@@ -1,7 +1,5 @@
 """The options that every stream takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 

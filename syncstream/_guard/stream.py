@@ -101,12 +101,13 @@ class Stream(Stoppable[T]):
         self._settle()
 
     def __next__(self) -> T:
-        while True:
-            if (self._ready and not self._causes) or self._step():
-                try:
-                    return self._ready.popleft()
-                except IndexError:  # a second reader took it
-                    raise _two_readers() from None
+        if self._causes or not self._ready:
+            while not self._step():
+                pass
+        try:
+            return self._ready.popleft()
+        except IndexError:  # a second reader took it
+            raise _two_readers() from None
 
     def __repr__(self) -> str:
         events, size, _ = self.stats

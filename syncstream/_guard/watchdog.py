@@ -1,7 +1,7 @@
 """The one thread that keeps every deadline in the process.
 
-It owns its heap and hears from other threads through a `SimpleQueue`, so there is no lock that a
-finalizer or a signal handler could deadlock on. It runs no user code.
+It owns its heap and hears from other threads through a deque and a `SimpleQueue`, so there is no
+lock that a finalizer or a signal handler could deadlock on. It runs no user code.
 """
 
 from __future__ import annotations
@@ -15,11 +15,14 @@ import queue
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 NEVER = math.inf
 LONGEST_WAIT = 1e6  # seconds; locks and sockets overflow on far larger timeouts
+_BATCH = 32
 
 log = logging.getLogger("syncstream")
 
@@ -49,9 +52,9 @@ class Alarm(ABC):
         if deadline <= now:
             self.expire(now)
         elif deadline < self.wake_at:
-            inbox = current().inbox
+            watchdog = current()
             self.wake_at = deadline
-            inbox.put((deadline, next(_tiebreaker), weakref.ref(self)))
+            watchdog.register((deadline, next(_tiebreaker), weakref.ref(self)))
 
 
 _Entry = tuple[float, int, "weakref.ref[Alarm]"]
@@ -60,38 +63,49 @@ _tiebreaker = itertools.count()
 
 class Watchdog:
     def __init__(self) -> None:
-        self.inbox: queue.SimpleQueue[_Entry | Callable[[], object]] = queue.SimpleQueue()
-        """Takes heap entries, and short jobs that a finalizer cannot safely do itself."""
         self.serving = True
         """False in a forked child, which starts a watchdog of its own."""
+        self._arrivals: deque[_Entry] = deque()
+        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._wake_at = NEVER
         self._heap: list[_Entry] = []
         self._prune_at = 0
 
+    def register(self, entry: _Entry) -> None:
+        self._arrivals.append(entry)
+        # Waking a thread is a tenth of a short stream's cost, and most deadlines can wait.
+        if entry[0] < self._wake_at or len(self._arrivals) > _BATCH:
+            self._jobs.put(None)
+
+    def defer(self, job: Callable[[], object]) -> None:
+        """Do a short job that a finalizer cannot safely do itself."""
+        self._jobs.put(job)
+
     def run(self) -> None:
-        while True:
-            wait = self._heap[0][0] - monotonic() if self._heap else LONGEST_WAIT
+        while self.serving:  # under gevent this is a greenlet, and survives a fork
             try:
-                message = self.inbox.get(timeout=min(max(wait, 0), LONGEST_WAIT))
-            except queue.Empty:
-                message = None
-            if not self.serving:
-                return  # under gevent this is a greenlet, and survives a fork
-            try:
-                if isinstance(message, tuple):
-                    self._push(message)
-                elif message is not None:
-                    message()
-                self._ring()
+                self._turn()
             except Exception:
                 log.exception("the watchdog carries on after an unexpected error")
-            del message  # a job holds its response
+
+    def _turn(self) -> None:
+        while self._arrivals:
+            self._push(self._arrivals.popleft())
+        self._ring()
+        # Publish first, look second. Whoever registers in between sees this time, or is seen.
+        self._wake_at = self._heap[0][0] if self._heap else NEVER
+        wait = 0 if self._arrivals else self._wake_at - monotonic()
+        with suppress(queue.Empty):
+            job = self._jobs.get(timeout=min(max(wait, 0), LONGEST_WAIT))
+            if job is not None and self.serving:
+                job()
 
     def _push(self, entry: _Entry) -> None:
         if len(self._heap) >= self._prune_at:
             # Without this, each finished stream would stay for the length of its timeout.
             self._heap = [e for e in self._heap if (alarm := e[2]()) and not alarm.retired]
             heapq.heapify(self._heap)
-            self._prune_at = 2 * len(self._heap) + 32
+            self._prune_at = 2 * len(self._heap) + _BATCH
         heapq.heappush(self._heap, entry)
 
     def _ring(self) -> None:
@@ -108,7 +122,7 @@ class Watchdog:
     def disown(self) -> None:
         """Make each alarm register afresh if this forked child goes on to use it."""
         self.serving = False
-        for _, _, reference in self._heap:
+        for _, _, reference in (*self._heap, *self._arrivals):
             if alarm := reference():
                 alarm.wake_at = NEVER
 

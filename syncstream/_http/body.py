@@ -17,8 +17,8 @@ from .._errors import IncompleteStream
 from .._guard import watchdog
 from .._guard.pump import Pump
 from .._guard.source import Source, Stored, aborted, close_all
-from .chunks import READ_SIZE, ChunkShortcut
-from .decoding import check_decoder_ended, release_withheld
+from .chunks import READ_SIZE
+from .decoding import check_decoder_ended, release_withheld, shortcut_for
 from .lease import Lease, lease_of, raw_of, tcp_socket
 
 _BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError)
@@ -97,7 +97,7 @@ class _SocketBody(Source[bytes]):
         self._lease = lease
         self._watchdog = watchdog.current()  # a finalizer is no place to start a thread
         self._closed = False
-        self._shortcut = ChunkShortcut.of(raw, lease.transport)
+        self._shortcut = shortcut_for(raw, lease.transport)
         # A read that follows a socket timeout looks like a clean end, so the clock takes it over.
         self.socket_timeout = socket_timeout(lease)
         lease.transport.settimeout(None)
@@ -107,13 +107,15 @@ class _SocketBody(Source[bytes]):
             self._watchdog, self._lease.pid = watchdog.current(), os.getpid()
         try:
             if self._shortcut is not None:
-                if (data := self._shortcut.read()) is not None:
+                if (pieces := self._shortcut.read()) is not None:
+                    return [b"".join(pieces)]
+                if not self._shortcut.ended:
+                    self._shortcut = None
+            if self._shortcut is None:
+                release_withheld(self._raw)
+                # Unlike read() and iter_content(), this does not wait for a full buffer.
+                if data := self._raw.read1(READ_SIZE, decode_content=True):
                     return [data]
-                self._shortcut = None
-            release_withheld(self._raw)
-            # Unlike read() and iter_content(), this does not wait for a full buffer.
-            if data := self._raw.read1(READ_SIZE, decode_content=True):
-                return [data]
         except Exception as error:
             if self._lease.aborted:  # the response may have been closed under us
                 raise aborted() from error
@@ -137,7 +139,7 @@ class _SocketBody(Source[bytes]):
         if not self._closed and self._watchdog.serving and not sys.is_finalizing():
             self._lease.close(self._raw)
             # A collection can start while this very thread holds the pool's lock.
-            self._watchdog.inbox.put(partial(self._lease.release, self._raw))
+            self._watchdog.defer(partial(self._lease.release, self._raw))
 
 
 def _chunks(response: Any, lease: Lease) -> Iterator[bytes]:

@@ -2,14 +2,15 @@
 
 Servers send one HTTP chunk per event, and urllib3 returns one chunk per call, which costs more
 than parsing the event. This takes plain chunks only. At anything else (an extension, a bad size,
-the last chunk, a cut) it hands the unread bytes back for good, so errors, trailers and the reuse
-of the connection stay with urllib3.
+a trailer, a cut) it hands the unread bytes back for good, so every error is urllib3's own.
 """
 
 from __future__ import annotations
 
+import functools
 import http.client
 import io
+import re
 import ssl
 from collections.abc import Callable
 from time import monotonic
@@ -17,13 +18,19 @@ from typing import Any
 
 READ_SIZE = 64 * 1024
 
+_LIVE_READ_SIZE = 4096
+_SIZE_LINE = re.compile(rb"0*[0-9A-Fa-f]{1,7} *\r\n")
 _LONGEST_SIZE_LINE = 20
+_PLAIN_END = b"0\r\n\r\n"
 _NO_WAIT = 25e-6  # seconds; a read that is back this soon found its data waiting
 
 
 class ChunkShortcut:
-    def __init__(self, reply: Any, transport: Any) -> None:
-        self._reply = reply  # the http.client response, whose parser we stand in for
+    def __init__(self, raw: Any, transport: Any) -> None:
+        self.ended = False
+        """Whether the body came to its end here, with nothing left for urllib3."""
+        self._raw = raw
+        self._reply = reply = raw._fp  # the http.client response, whose parser we stand in for
         self._recv: Callable[[int], bytes] = (
             _TlsReader(transport).recv if isinstance(transport, ssl.SSLSocket) else transport.recv
         )
@@ -32,66 +39,74 @@ class ChunkShortcut:
         # As in http.client: bytes left in this chunk; 0 before its CRLF; None before a size line.
         self._left: int | None = None
         self._giving_up = False
+        self._read_size = READ_SIZE
 
     @classmethod
     def of(cls, raw: Any, transport: Any) -> ChunkShortcut | None:
-        """Return a shortcut if this body is chunked, uncompressed and untouched."""
+        """Return a shortcut if this body is chunked and untouched."""
         reply = raw._fp
         if (
             type(reply) is http.client.HTTPResponse
             and getattr(reply, "chunked", None) is True
             and getattr(reply, "chunk_left", 0) is None
             and raw.length_remaining is None
-            and raw.headers.get("Content-Encoding", "identity").lower() == "identity"
         ):
-            return cls(reply, transport)
+            return cls(raw, transport)
         return None
 
-    def read(self) -> bytes | None:
-        """Wait once, and return the body bytes that came. `None` means that urllib3 takes over."""
+    def read(self) -> list[bytes] | None:
+        """Wait once, and return the chunks that came, the last perhaps only in part.
+
+        `None` means that the body has ended, or that urllib3 takes over.
+        """
         if self._giving_up:
             data = b""
         elif self._buffered is None:
-            data = self._recv(READ_SIZE)
+            data = self._recv(self._read_size)
+            # A waiting read holds its whole buffer, so a live stream gets a small one.
+            self._read_size = READ_SIZE if len(data) >= _LIVE_READ_SIZE else _LIVE_READ_SIZE
         else:
             data, self._buffered = self._buffered.read1(), None
         if not data:
-            if self._reply.fp is not None:
-                self._reply.fp = io.BufferedReader(_Prefixed(self._unread, self._reply.fp))
-                self._reply.chunk_left = self._left
+            self._hand_back()
             return None
-        return self._dechunk(self._unread + data)
 
-    def _dechunk(self, data: bytes) -> bytes:
-        wire = io.BytesIO(data)
-        read, readline = wire.read, wire.readline
+        wire = io.BytesIO(self._unread + data)
         pieces = []
         left = self._left
         while True:
             if left is None:
-                line = readline(_LONGEST_SIZE_LINE)
-                if not line.endswith(b"\n"):
-                    self._giving_up = len(line) == _LONGEST_SIZE_LINE
+                framing = wire.readline(_LONGEST_SIZE_LINE)
+                if (left := _plain_size(framing)) is None:
+                    self._giving_up = framing[-1:] == b"\n" or len(framing) == _LONGEST_SIZE_LINE
                     break
-                try:
-                    size = int(line, 16)
-                except ValueError:
-                    size = 0
-                if not 0 < size < 1 << 31:
-                    self._giving_up = True
-                    break
-                left = size
-            piece = read(left)
+            piece = wire.read(left)
             pieces.append(piece)
-            line = read(2)
-            if line != b"\r\n":
+            framing = wire.read(2)
+            if framing != b"\r\n":
                 left -= len(piece)
-                self._giving_up = len(line) == 2
+                self._giving_up = len(framing) == 2
                 break
             left = None
         self._left = left
-        self._unread = line + read() if self._giving_up else line
-        return b"".join(pieces)
+        self._unread = framing + wire.read() if self._giving_up else framing
+        if self._unread == _PLAIN_END and left is None:
+            # Now, so that the connection is reused even if the caller stops at the last event.
+            self.ended = True
+            self._reply.close()
+            self._raw.release_conn()
+        return pieces
+
+    def _hand_back(self) -> None:
+        if self._reply.fp is not None:
+            self._reply.fp = io.BufferedReader(_Prefixed(self._unread, self._reply.fp))
+            self._reply.chunk_left = self._left
+
+
+@functools.lru_cache(maxsize=1024)  # streams have few sizes, and int() is a third of the loop
+def _plain_size(line: bytes) -> int | None:
+    """Return the size on a whole line that has nothing else, unless it marks the last chunk."""
+    return (int(line, 16) or None) if _SIZE_LINE.fullmatch(line) else None
 
 
 class _TlsReader:

@@ -64,6 +64,8 @@ class Lease(Tether):
         """The token that was given to `open_stream`."""
 
     def release(self, raw: Any) -> None:
+        if not self._held:
+            return
         if not raw.closed:
             self.abort()  # a connection with a body still on it is no use to the next request
         if self.let_go():

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import urlsplit
+
+from requests.structures import CaseInsensitiveDict
 
 from .._errors import HTTPStatusError, StreamError, excerpt
 from .._guard.cancel import CancelToken
@@ -26,12 +27,10 @@ def status_of(response: Any) -> int:
 
 def header(response: Any, name: str) -> str | None:
     headers = getattr(response, "headers", None)
-    if isinstance(headers, Mapping):
-        # By hand, as a double's headers may be a plain dict.
-        for key, value in headers.items():
-            if key.lower() == name.lower():
-                return str(value)
-    return None
+    if type(headers) is dict:  # a double's
+        headers = CaseInsensitiveDict(headers)
+    value = None if headers is None else headers.get(name)
+    return value if isinstance(value, str) else None
 
 
 def public_url(url: object) -> str:

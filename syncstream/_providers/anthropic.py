@@ -1,7 +1,5 @@
 """Anthropic's Messages."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import TypedDict
 

@@ -1,7 +1,5 @@
 """What every format's accumulator has in common."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
@@ -31,6 +29,7 @@ class Delta(NamedTuple):
 
 Tool = tuple[int | None, str | None, str | None]
 _NO_TOOL: Tool = (None, None, None)
+_new = tuple.__new__  # half the cost of calling Delta
 
 
 def tool_label(index: int, id: object, name: object) -> Tool:
@@ -137,7 +136,7 @@ class Accumulator(ABC, Generic[T]):
         added = text.add(fragment)
         if kind is not None:
             if added:
-                self._deltas.append(tuple.__new__(Delta, (kind, added, choice, *tool)))
+                self._deltas.append(_new(Delta, (kind, added, choice) + tool))  # noqa: RUF005
             if text.held:
                 self._halves[text] = Delta(kind, "\ufffd", choice, *tool)
 

@@ -1,7 +1,5 @@
 """From whatever carries an event to its payload, and the errors that providers send as events."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
@@ -20,8 +18,7 @@ def payload_of(event: object) -> Json | str:
     if isinstance(event, SseEvent):
         if event.event == "error":
             raise provider_error(_parsed_or_text(event.data))
-        text = event.data.strip()
-        if not text.startswith("{"):
+        if event.data[:1] != "{" and not (text := event.data.strip()).startswith("{"):
             return text
         payload: Json = event.json()
         return payload

@@ -1,7 +1,5 @@
 """Gemini's `streamGenerateContent`, with `alt=sse`."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, TypedDict
 

@@ -1,7 +1,5 @@
 """The merge rules that the formats share."""
 
-from __future__ import annotations
-
 from typing import Any, TypeVar
 
 from .._formats.text import well_formed
@@ -22,7 +20,9 @@ class Text:
 
     def add(self, fragment: str) -> str:
         """Append a fragment, and return the whole characters that it adds."""
-        if not fragment.isascii() or self.held:
+        if self.held or not (
+            fragment.isascii() or fragment.isprintable()
+        ):  # no surrogate is either
             fragment, self.held = self.held + fragment, ""
             if "\ud800" <= fragment[-1:] <= "\udbff":
                 fragment, self.held = fragment[:-1], fragment[-1]
@@ -47,11 +47,14 @@ def expect(value: object, kind: type[T]) -> T:
 def index_of(entry: Json, key: str = "index") -> int:
     """Return an entry's index, 0 when absent. It is a key, and never a position in a list."""
     index = entry.get(key)
-    return 0 if index is None else expect(index, int)
+    return index if type(index) is int else 0 if index is None else expect(index, int)
 
 
 def keep(target: Json, source: Json) -> None:
     """Take each value from `source`, but never erase one with null or an empty one."""
+    if all(source.values()):
+        target.update(source)
+        return
     for key, value in source.items():
         if value or target.get(key) is None or value == 0:
             target[key] = value

@@ -1,7 +1,5 @@
 """Ollama's own `/api/chat` and `/api/generate`."""
 
-from __future__ import annotations
-
 from typing import TypedDict
 
 from .._formats.text import dump_json

@@ -1,7 +1,5 @@
 """OpenAI's Chat Completions, and the servers that are compatible with it."""
 
-from __future__ import annotations
-
 from typing import Any, TypedDict
 
 from .._formats.text import dump_json
@@ -156,7 +154,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         if len(self._identity) < len(_IDENTITY):
             self._identity = {k: event[k] for k in _IDENTITY if event.get(k)} | self._identity
         if choices is not None:
-            for entry in expect(choices, list):
+            for entry in choices:
                 self._merge_choice(entry)
             self.finished = not self._unfinished and bool(self._choices)
 
@@ -164,8 +162,6 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         index = index_of(entry)
         delta = entry.get("delta")
         choice = self._choices.get(index)
-        if entry.get("error"):
-            raise provider_error(entry)
         if choice is None:
             if delta is None and (entry.get("text") or entry.get("message")):
                 return  # another format's content, which must not pass for an empty reply
@@ -178,8 +174,10 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             if len(self._deltas) > said:
                 self._unfinished.add(index)
         for key, value in entry.items():
-            if value is None or key in ("index", "delta", "message", "text"):
+            if value is None or key in {"index", "delta", "message", "text"}:
                 continue  # a message or text beside the delta repeats it
+            if key == "error" and value:
+                raise provider_error(entry)
             if key == "logprobs":
                 absorb(choice.logprobs, value)
             elif key != "finish_reason":

@@ -4,8 +4,6 @@ The last event carries the whole response. The rest are accumulated for the live
 that a reply that stops early still has what had arrived.
 """
 
-from __future__ import annotations
-
 from typing import Any, TypedDict
 
 from .base import Accumulator, Kind, Tool, tool_label
