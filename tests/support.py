@@ -129,13 +129,13 @@ def say(text, **kwargs):
     return chunk({"content": text}, **kwargs)
 
 
-def python(code, *args, **kwargs):
+def python(code, *args, timeout=6 * PATIENCE, **kwargs):
     """Run a program that must end cleanly and quietly, and return what it printed."""
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code), *args],
         capture_output=True,
         text=True,
-        timeout=6 * PATIENCE,
+        timeout=timeout,
         **kwargs,
     )
     assert (done.returncode, done.stderr) == (0, "")

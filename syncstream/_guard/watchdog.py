@@ -82,11 +82,14 @@ class Watchdog:
         self._jobs.put(job)
 
     def run(self) -> None:
-        while self.serving:  # under gevent this is a greenlet, and survives a fork
+        while self.serving:
             try:
                 self._turn()
             except Exception:
                 log.exception("the watchdog carries on after an unexpected error")
+        # Under gevent this is a greenlet, which survives a fork. Its return would make the child's
+        # threading module, which has forgotten it, print an error.
+        threading.Event().wait()
 
     def _turn(self) -> None:
         while self._arrivals:

@@ -74,8 +74,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
 
     @property
     def finish_reason(self) -> str | None:
-        reason: str | None = self._fields["stop_reason"]
-        return reason
+        return self._fields["stop_reason"] or None
 
     @property
     def usage(self) -> Json | None:

@@ -70,7 +70,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
     @property
     def finish_reason(self) -> str | None:
         candidates = by_index(self._candidates)
-        return candidates[0].fields.get("finishReason") if candidates else self._block_reason
+        return (candidates and candidates[0].fields.get("finishReason")) or self._block_reason
 
     @property
     def usage(self) -> Json | None:

@@ -56,16 +56,24 @@ def keep(target: Json, source: Json) -> None:
         target.update(source)
         return
     for key, value in source.items():
-        if value or target.get(key) is None or value == 0:
+        if value or (held := target.get(key)) is None or (value == 0 and isinstance(held, int)):
             target[key] = value
 
 
 def extend(target: Json, key: str, items: list[Any]) -> None:
     """Append to a list of our own making, so that no caller's list is changed."""
     held = target.get(key)
-    if type(held) is not _Owned:
-        held = target[key] = _Owned(expect(held, list) if held else ())
+    if type(held) is not _OwnedList:
+        held = target[key] = _OwnedList(expect(held, list) if held else ())
     held += expect(items, list)
+
+
+def section(target: Json, key: str) -> Json:
+    """Return the object at `target[key]`, as one of our own making that we may change."""
+    held = target.get(key)
+    if type(held) is not _OwnedObject:
+        held = target[key] = _OwnedObject(held if isinstance(held, dict) else ())
+    return held
 
 
 def absorb(target: Json, source: Json) -> None:
@@ -109,5 +117,9 @@ def plain(value: Any) -> Any:
     return root[0]
 
 
-class _Owned(list[Any]):
+class _OwnedList(list[Any]):
+    pass
+
+
+class _OwnedObject(dict[str, Any]):
     pass

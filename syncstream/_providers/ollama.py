@@ -4,7 +4,7 @@ from typing import TypedDict
 
 from .._formats.text import dump_json
 from .base import Accumulator, tool_label
-from .merge import Json, absorb, expect, keep, without
+from .merge import Json, absorb, expect, keep, plain, without
 
 
 class OllamaMessage(TypedDict, total=False):
@@ -38,13 +38,13 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
 
     @property
     def finish_reason(self) -> str | None:
-        return self._fields.get("done_reason")
+        return self._fields.get("done_reason") or None
 
     @property
     def usage(self) -> Json | None:
         """The token counts, which Ollama sends at the top level."""
         fields = self._fields.copy()
-        return {key: value for key, value in fields.items() if key.endswith("_count")} or None
+        return plain({k: v for k, v in fields.items() if k.endswith("_count")}) or None
 
     def _message(self) -> Json:
         return {**self._fields, "message": self._chat} if self._chat else self._fields

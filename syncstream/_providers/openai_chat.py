@@ -5,7 +5,19 @@ from typing import Any, TypedDict
 from .._formats.text import dump_json
 from .base import Accumulator, Kind, Tool, tool_label
 from .events import provider_error
-from .merge import Json, Text, absorb, by_index, expect, extend, index_of, keep, plain, without
+from .merge import (
+    Json,
+    Text,
+    absorb,
+    by_index,
+    expect,
+    extend,
+    index_of,
+    keep,
+    plain,
+    section,
+    without,
+)
 
 
 class ToolFunction(TypedDict):
@@ -213,20 +225,24 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
                 spoken = any(delta.get(k) for k, v in _TEXT_FIELDS.items() if v == "reasoning")
                 self._merge_entries(choice, key, value, None if spoken else "reasoning")
             elif key == "audio":
-                audio = message[key] = message.get(key) or {}
+                audio = section(message, key)
                 keep(audio, without(value, "transcript", "data"))
                 self._join(audio, "transcript", value.get("transcript"))
                 self._join(audio, "data", value.get("data"))
             elif isinstance(value, list):
                 extend(message, key, value)
                 self.progressed |= bool(value)
-            else:
-                before = message.get(key)
-                if isinstance(value, dict) and isinstance(before, dict):
-                    keep(merged := before.copy(), value)
-                    value = merged
+            elif isinstance(value, dict):
+                self._keep_news(section(message, key), value)
+            elif key == "role":
                 keep(message, {key: value})
-                self.progressed |= key != "role" and bool(value) and before not in (None, value)
+            else:
+                self._keep_news(message, {key: value})
+
+    def _keep_news(self, target: Json, source: Json) -> None:
+        """Keep fields that we do not know. They are progress unless they are empty or repeated."""
+        self.progressed |= any(value and value != target.get(key) for key, value in source.items())
+        keep(target, source)
 
     def _merge_function(self, call: _Call, function: Json, choice: int) -> None:
         name, arguments = function.get("name"), function.get("arguments")
@@ -251,8 +267,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             if held is None:
                 held = choice.entries[key] = {}
                 extend(choice.message, field, [held])
-            self.progressed |= any(v and held.get(k) != v for k, v in entry.items())
-            keep(held, without(entry, "text", "summary"))
+            self._keep_news(held, without(entry, "text", "summary"))
             self._join(held, "text", entry.get("text"), kind, choice.index)
             self._join(held, "summary", entry.get("summary"), kind, choice.index)
 

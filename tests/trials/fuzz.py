@@ -1,0 +1,240 @@
+"""Fuzz targets: each takes any bytes and checks a rule.
+
+`python -m tests.trials.fuzz [SECONDS [TARGET...]]` runs them under atheris.
+"""
+
+import copy
+import http.client
+import io
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from types import SimpleNamespace
+
+if __name__ == "__main__":
+    import atheris
+
+    with atheris.instrument_imports(include=["syncstream"]):
+        import syncstream
+
+import syncstream
+from syncstream import StreamError
+from syncstream._http.chunks import ChunkShortcut
+
+from ..naive import naive_sse
+from ..samples import SAMPLES, block, block_delta, block_stop, candidate, line, response_event
+from ..support import chunk, pieces, say
+
+
+def cut_up(data):
+    return pieces(data, random.Random(len(data)), 1 + len(data) % 23)
+
+
+def outcome(stream):
+    items = []
+    try:
+        items.extend(stream)
+    except StreamError as error:
+        return items, type(error)
+    return items, None
+
+
+def sse(data):
+    """Events agree with the standard, and with each other however the bytes are cut."""
+    whole = outcome(syncstream.sse_stream([data], flush_last=False))
+    assert whole == outcome(syncstream.sse_stream(cut_up(data), flush_last=False))
+    if whole[1] is None or not data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        assert [(e.data, e.event, e.last_event_id) for e in whole[0]] == naive_sse(data)
+    again = list(syncstream.sse_stream(b"".join(map(syncstream.encode_sse, whole[0]))))
+    assert [(e.data, e.event, e.id) for e in again] == [(e.data, e.event, e.id) for e in whole[0]]
+    limited = [outcome(syncstream.sse_stream(x, max_event_size=24)) for x in ([data], cut_up(data))]
+    assert limited[0] == limited[1]
+
+
+def lines(data):
+    """Lines and records agree with the standard library, however the bytes are cut."""
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return
+    *expected, last = data.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    expected = [each.removesuffix(b"\r") for each in expected + [last] * bool(last)]
+    assert list(syncstream.lines_of(cut_up(data))) == [x.decode(errors="replace") for x in expected]
+    values, error = [], None
+    try:
+        values.extend(json.loads(each.decode()) for each in expected if each.strip())
+    except (ValueError, RecursionError):
+        error = syncstream.InvalidJson
+    assert repr(outcome(syncstream.ndjson_stream(cut_up(data)))) == repr((values, error))
+
+
+class Wire(io.RawIOBase):
+    """A socket on which these pieces arrive one at a time."""
+
+    def __init__(self, pieces):
+        self.pieces = pieces[::-1]
+
+    def readable(self):
+        return True
+
+    def recv(self, size):
+        piece = self.pieces.pop() if self.pieces else b""
+        if piece[size:]:
+            self.pieces.append(piece[size:])
+        return piece[:size]
+
+    def readinto(self, buffer):
+        piece = self.recv(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    def makefile(self, mode):
+        return io.BufferedReader(self)
+
+
+def chunks(data):
+    """The shortcut gives the bytes and the error that http.client gives."""
+
+    def read(use_shortcut):
+        wire = Wire([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", *cut_up(data)])
+        reply, body = http.client.HTTPResponse(wire), []
+        reply.begin()
+        shortcut = ChunkShortcut(SimpleNamespace(_fp=reply, release_conn=lambda: None), wire)
+        while use_shortcut and (arrived := shortcut.read()) is not None:
+            body += arrived
+        try:
+            body.extend(iter(lambda: reply.read1(65536), b""))
+        except (http.client.HTTPException, OverflowError) as error:
+            return b"".join(body), type(error)
+        return b"".join(body), None
+
+    assert read(True) == read(False)
+
+
+EXTRAS = {
+    "openai-chat": [
+        say([{"type": "thinking", "thinking": [{"type": "text", "text": "t"}]}]),
+        chunk({"reasoning_details": [{"type": "t", "index": 0, "text": "t", "summary": "s"}]}),
+        chunk({"audio": {"transcript": "t"}, "annotations": [1], "function_call": {"name": "f"}}),
+        {"choices": [{"delta": {"new": {"a": 1}}, "logprobs": {"content": [1]}, "error": None}]},
+    ],
+    "anthropic": [
+        {"type": "message_start", "message": {"content": [{"type": "text"}], "stop_reason": None}},
+        block(3, type="fallback", to={"model": "m"}, citations=[]),
+        block_delta(3, "citations_delta", citation={}),
+        block_delta(3, "signature_delta", signature="s"),
+        block_stop(3, incomplete=True),
+    ],
+    "openai-responses": [
+        response_event("output_text.annotation.added", item_id="m", annotation={}),
+        response_event(
+            "output_item.done",
+            item={"type": "message", "id": "m", "content": [{"type": "refusal", "refusal": "r"}]},
+        ),
+    ],
+    "gemini": [
+        candidate({"functionCall": {"name": "f", "willContinue": True}}, index=0),
+        candidate({"functionCall": {"partialArgs": [{"jsonPath": "$.a[0]", "stringValue": "s"}]}}),
+        candidate({"text": "", "thoughtSignature": "s"}, citationMetadata={"sources": [1]}),
+        {"promptFeedback": {"blockReason": None}},
+    ],
+    "ollama": [line(images=["i"]) | {"response": "r", "thinking": "t", "logprobs": [1]}],
+}
+CORPUS = {name: [*EXTRAS[name], *sample.events] for name, sample in SAMPLES.items()}
+
+
+def check_reply(name, events):
+    """Any events give a result or a named error, with sound values and the input unchanged."""
+    untouched = json.dumps(events)
+    reply = SAMPLES[name].read([e if isinstance(e, (dict, str)) else json.dumps(e) for e in events])
+    deltas, error = outcome(reply)
+    for delta in deltas:
+        assert isinstance(delta.choice, int)
+        assert delta.text or delta.kind == "tool_call"
+        (delta.text + (delta.tool_id or "") + (delta.tool_name or "")).encode()
+    json.dumps([reply.snapshot(), reply.usage], ensure_ascii=False).encode()
+    assert isinstance(reply.finish_reason, (str, type(None))), repr(reply)
+    assert json.dumps(events) == untouched
+    return error.__name__ if error else "result" if reply.result() else "nothing"
+
+
+def _places(value):
+    """Yield each container in a value, with each of its keys."""
+    if isinstance(value, (dict, list)):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from _places(value[key])
+
+
+_FIELDS = {name: [(k, c[k]) for c, k in _places(events)] for name, events in CORPUS.items()}
+_ODD = [
+    None,
+    True,
+    0,
+    1,
+    -1,
+    1.5,
+    "",
+    "\ud83c",
+    "\udf0d",
+    "{",
+    "$.a",
+    "$.a.b",
+    [],
+    [[]],
+    {},
+    "error",
+]
+
+
+def accumulators(data):
+    """The bytes choose a format, then events of it, then which of their fields to change."""
+    choices = iter(data)
+
+    def pick(options):
+        return options[next(choices, 0) % len(options)]
+
+    name, events = pick(list(CORPUS)), []
+    for edits in choices:
+        event = copy.deepcopy(pick(CORPUS[name]))
+        for _ in range(edits % 4):
+            if places := list(_places(event)):
+                container, key = pick(places)
+                other_key, other = pick(_FIELDS[name])
+                if isinstance(container, dict) and isinstance(other_key, str) and edits & 4:
+                    key = other_key
+                container[key] = copy.deepcopy(pick(_ODD) if edits & 8 else other)
+        events.append(event)
+    check_reply(name, events)
+
+
+TARGETS = {target.__name__: target for target in (sse, lines, chunks, accumulators)}
+WORDS = [b"data", b"data: ", b"event: ", b"id: ", b"retry: ", b":", b"\n", b"\n\n", b"\r", b"\r\n"]
+WORDS += [
+    b"\xef\xbb\xbf",
+    b"0\r\n\r\n",
+    b"1\r\na\r\n",
+    b"3",
+    b";",
+    b'{"a":[1]}',
+    b'"',
+    b"\xff",
+    b"<",
+]
+
+
+def main(seconds="600", *names):
+    if len(names) != 1:  # libFuzzer exits when its time is up
+        for name in names or TARGETS:
+            subprocess.run([sys.executable, "-m", __spec__.name, seconds, name], check=True)
+        return
+    with tempfile.NamedTemporaryFile("w") as words:
+        words.writelines('"' + "".join(f"\\x{b:02x}" for b in word) + '"\n' for word in WORDS)
+        words.flush()
+        flags = [f"-max_total_time={seconds}", f"-dict={words.name}", "-max_len=256", "-timeout=10"]
+        atheris.Setup([sys.argv[0], *flags], TARGETS[names[0]])
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,201 @@
+"""Forks, signals, collections and exits. Each program must end cleanly, with nothing on stderr."""
+
+import textwrap
+
+import pytest
+
+from syncstream.testing import Script, pause, stall
+
+from ..support import A, B, python, saw_disconnect
+
+PRELUDE = """
+import gc, os, signal, sys, threading, time, warnings
+import requests
+from syncstream import *
+
+warnings.filterwarnings("ignore", ".*multi-threaded.*fork")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+URL = sys.argv[1]
+
+def get(path="", send=requests.get):
+    return send(URL + path, stream=True)
+
+def ending(stream):
+    try:
+        return "".join(event.data for event in stream)
+    except BaseException as error:
+        return type(error).__name__
+"""
+GEVENT = "from gevent import monkey; monkey.patch_all()\n"
+
+
+@pytest.fixture(params=["threads", pytest.param("gevent", marks=pytest.mark.real)])
+def run_either(request):
+    if request.param == "gevent":
+        pytest.importorskip("gevent")
+    return lambda code, url: run(code, url, GEVENT if request.param == "gevent" else "")
+
+
+def run(code, url, first=""):
+    return python(first + PRELUDE + textwrap.dedent(code), url).split()
+
+
+def test_forked_child_times_out_and_leaves_the_parents_streams_alone(serve, run_either):
+    server = serve(Script(A, pause(1.5), B), Script(stall()))
+    code = """
+        token = CancelToken()
+        parents = sse_stream(get(), cancel=token, is_terminal=lambda _: True, grace=600)
+        next(parents)
+        if not (child := os.fork()):
+            print(ending(sse_stream(get(), idle_timeout=0.05)), flush=True)
+            token.cancel()
+            parents.close()
+            del parents
+            sys.exit()
+        os.waitpid(child, 0)
+        print(ending(parents))
+    """
+    assert run_either(code, server.url) == ["FirstEventTimeout", "b"]
+
+
+def test_childs_copy_of_a_deadline_does_not_fire(serve, run_either):
+    code = """
+        stream = sse_stream(get(), total_timeout=1, is_terminal=lambda _: True, grace=600)
+        if not (child := os.fork()):
+            time.sleep(1.2)
+            os._exit(0)
+        print(ending(stream))
+        os.waitpid(child, 0)
+    """
+    assert run_either(code, serve(A, pause(1.5), B).url) == ["ab"]
+
+
+def test_stream_that_a_child_takes_over_still_times_out(serve):
+    code = """
+        stream = sse_stream(get(), first_event_timeout=600, idle_timeout=0.1, total_timeout=60)
+        next(stream)
+        if not (child := os.fork()):
+            print(ending(stream))
+            sys.exit()
+        os.waitpid(child, 0)
+    """
+    assert run(code, serve(A, stall()).url) == ["IdleTimeout"]
+
+
+def test_deadlines_hold_in_silence_and_in_a_flood(origin, run_either):
+    code = """
+        for path in ("/silent", "/comments"):
+            print(ending(sse_stream(get(path), first_event_timeout=600, idle_timeout=0.1)))
+        print(ending(iterate_with_idle_timeout(iter(threading.Event().wait, 1), idle_timeout=0.1)))
+        token = CancelToken()
+        threading.Timer(0.1, token.cancel).start()
+        print(ending(sse_stream(open_stream("GET", URL + "/silent"), cancel=token)))
+    """
+    expected = ["IdleTimeout", "IdleTimeout", "FirstEventTimeout", "StreamCancelled"]
+    assert run_either(code, origin) == expected
+
+
+def test_ctrl_c_closes_the_connection_and_is_raised_once(serve):
+    server = serve(A, stall())
+    code = """
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        stream = sse_stream(get())
+        next(stream)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        print(ending(stream), ending(stream), stream.response.raw.closed)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        print(ending(sse_stream_reconnecting(lambda _: time.sleep(600))))
+    """
+    assert run(code, server.url) == [
+        "KeyboardInterrupt",
+        "IncompleteStream",
+        "True",
+        "KeyboardInterrupt",
+    ]
+    assert saw_disconnect(server)
+
+
+def test_cancel_from_a_signal_handler_at_any_moment(origin):
+    code = """
+        session, endings, token = requests.Session(), set(), CancelToken()
+        signal.signal(signal.SIGALRM, lambda *_: token.cancel())
+        signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+        for path in ["/silent", "/chunked/x"] * 100:
+            response = get(path, session.get)
+            token = CancelToken()
+            endings.add(ending(sse_stream(response, cancel=token)))
+            token = CancelToken()
+            token.wait()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(*endings - {"x-0x-1x-2"})
+    """
+    assert run(code, origin) == ["StreamCancelled"]
+
+
+def test_collection_while_the_pool_is_locked_does_not_deadlock(origin):
+    code = """
+        session = requests.Session()
+        session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=1, pool_block=True))
+        for _ in range(3):
+            cycle = [sse_stream(get("/silent", session.get))]
+            cycle.append(cycle)
+            lock = cycle[0].response.raw._pool.pool.mutex
+            with lock:
+                del cycle
+                gc.collect()
+        print(ending(sse_stream(get("/sized/x", session.get))))
+    """
+    assert run(code, origin) == ["x-0x-1x-2"]
+
+
+def test_exit_with_streams_open_is_quiet(origin, run_either):
+    code = """
+        reading, _writing = os.pipe()
+        os.dup2(reading, 0)
+        blocked = [
+            sse_stream(get("/silent")),
+            sse_stream_reconnecting(URL + "/headless"),
+            iterate_with_idle_timeout(iter(threading.Event().wait, 1)),
+        ]
+        if "gevent" not in sys.modules:  # under which a read of a pipe blocks every greenlet
+            blocked.append(lines_of(sys.stdin.buffer))
+        for stream in blocked:
+            threading.Thread(target=list, args=(stream,), daemon=True).start()
+        idle = sse_stream(get("/silent")), relay(sse_stream(get("/silent")))
+        time.sleep(0.2)
+        print("bye")
+    """
+    assert run_either(code, origin) == ["bye"]
+
+
+def test_wall_clock_plays_no_part(origin):
+    code = """
+        from unittest import mock
+        response = get("/silent")
+        with mock.patch("time.time", side_effect=AssertionError):
+            print(ending(sse_stream(response, total_timeout=0.1)))
+    """
+    assert run(code, origin) == ["TotalTimeout"]
+
+
+def test_no_callback_runs_on_the_watchdog_or_can_kill_it(origin):
+    code = """
+        import logging
+        logging.disable()
+        threads = set()
+
+        def hook(*_):
+            threads.add(threading.current_thread().name)
+            raise SystemExit
+
+        class Source:
+            __iter__ = lambda self: iter(lambda: time.sleep(0.1), 1)
+            close = hook
+
+        options = {"idle_timeout": 0.01, "on_first_event_timeout": hook}
+        print(ending(iterate_with_idle_timeout(Source(), **options)))
+        print(ending(sse_stream(get("/silent"), is_progress=hook)))
+        print(ending(sse_stream(get("/silent"), total_timeout=0.2)))
+        print("syncstream-watchdog" in threads)
+    """
+    assert run(code, origin) == ["FirstEventTimeout", "SystemExit", "TotalTimeout", "False"]
