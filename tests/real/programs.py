@@ -1,0 +1,77 @@
+"""Starting programs on loopback, and ending them."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import requests
+
+from ..support import eventually
+
+NCHAN = Path("/usr/lib/nginx/modules/ngx_nchan_module.so")
+
+
+def free_port():
+    with socket.socket() as sock:
+        sock.bind(("127.0.0.1", 0))
+        return sock.getsockname()[1]
+
+
+def program(name):
+    path = shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    return path or pytest.skip(f"{name} is not installed")
+
+
+@contextmanager
+def running(command, ready_url, folder, **env):
+    """Run a program in a process group of its own, from when `ready_url` answers."""
+
+    def is_ready():
+        with suppress(requests.ConnectionError):
+            return process.poll() is not None or requests.get(ready_url, timeout=60).ok
+
+    log = folder / f"{Path(command[0]).name}.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=folder,
+            env={**os.environ, **{name: str(value) for name, value in env.items()}},
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        assert eventually(is_ready, 90), log.read_text()
+        assert process.poll() is None, log.read_text()
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
+def nginx(folder, locations, module=None):
+    binary, port = program("nginx"), free_port()
+    if module and not module.exists():
+        pytest.skip(f"{module.name} is not installed")
+    temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    (folder / "nginx.conf").write_text(f"""
+        {f"load_module {module};" if module else ""}
+        daemon off; pid nginx.pid; error_log stderr; events {{}}
+        http {{
+            access_log off;
+            {"".join(f"{name}_temp_path {name};" for name in temporary)}
+            server {{ listen 127.0.0.1:{port}; location /ready {{ return 200; }} {locations} }}
+        }}
+    """)
+    url = f"http://127.0.0.1:{port}"
+    with running(
+        [binary, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], f"{url}/ready", folder
+    ):
+        yield url

@@ -1,0 +1,167 @@
+"""llama.cpp and Ollama on a small model: a streamed reply equals the same request unstreamed."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+import requests
+
+from syncstream import (
+    CancelToken,
+    IncompleteStream,
+    ResponseTimeout,
+    StreamCancelled,
+    anthropic_stream,
+    ollama_stream,
+    open_stream,
+    openai_chat_stream,
+    openai_responses_stream,
+)
+
+from ..support import SHARED, drain
+from .programs import free_port, nginx, program, running
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
+
+KIT = SHARED / "real-servers"
+QUESTION = [{"role": "user", "content": "Name three colours."}]
+ENDLESS = {"messages": QUESTION, "stream": True, "ignore_eos": True, "max_tokens": 2000}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    if not KIT.is_dir():
+        pytest.skip("no model recipe in ../shared/real-servers")
+    path = tmp_path_factory.mktemp("model") / "smol.gguf"
+    made = subprocess.run([sys.executable, KIT / "make_model.py", path], capture_output=True)
+    if made.returncode:
+        pytest.skip(f"the model could not be made: {made.stderr.splitlines()[-1]!r}")
+    return path
+
+
+@contextmanager
+def llama_server(request, folder):
+    binary, port = program("llama-server"), free_port()
+    command = [
+        *(binary, "-m", request.getfixturevalue("model"), "--host", "127.0.0.1", "--port", port),
+        *("-t", 1, "-np", 1, "-c", 2048, "--offline", "--no-ui", "--no-cache-prompt"),
+        *("--chat-template-file", KIT / "tools.jinja"),
+    ]
+    with running(command, f"http://127.0.0.1:{port}/health", folder) as process:
+        yield f"http://127.0.0.1:{port}", process
+
+
+@pytest.fixture(scope="module")
+def llama(request, tmp_path_factory):
+    with llama_server(request, tmp_path_factory.mktemp("llama")) as (url, _):
+        yield url
+
+
+@pytest.fixture(scope="module")
+def ollama(request, tmp_path_factory):
+    binary, folder = program("ollama"), tmp_path_factory.mktemp("ollama")
+    model, host = request.getfixturevalue("model"), f"127.0.0.1:{free_port()}"
+    (folder / "Modelfile").write_text(f"FROM {model}\nPARAMETER num_thread 1\n")
+    env = {"HOME": str(folder), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    with running([binary, "serve"], f"http://{host}", folder, **env):
+        subprocess.run(
+            [binary, "create", "m"], cwd=folder, env=env, check=True, capture_output=True
+        )
+        yield f"http://{host}"
+
+
+def chat_content(result):
+    message = result["choices"][0]["message"]
+    calls = [call["function"] for call in message.get("tool_calls") or []]
+    return message["content"] or "", [(f["name"], json.loads(f["arguments"])) for f in calls]
+
+
+def messages_content(result):
+    blocks = result["content"]
+    calls = [(block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"]
+    return "".join(block.get("text", "") for block in blocks), calls
+
+
+def responses_content(result):
+    items = result["output"]
+    calls = [(i["name"], json.loads(i["arguments"])) for i in items if "arguments" in i]
+    return "".join(part["text"] for item in items for part in item.get("content", [])), calls
+
+
+APIS = {
+    "/v1/chat/completions": (openai_chat_stream, chat_content),
+    "/v1/messages": (anthropic_stream, messages_content),
+    "/v1/responses": (openai_responses_stream, responses_content),
+    "/api/chat": (ollama_stream, lambda result: (result["message"]["content"], [])),
+}
+
+
+def request_for(path, with_tool):
+    body = {"model": "m", "temperature": 0, "max_tokens": 30, "messages": QUESTION}
+    if with_tool:
+        body = json.loads((KIT / "tool-call-request.json").read_bytes())
+        function = body["tools"][0]["function"]
+    if path == "/v1/messages" and with_tool:
+        body["tools"] = [{"name": function["name"], "input_schema": function["parameters"]}]
+        body["tool_choice"] = {"type": "any"}
+    elif path == "/v1/responses":
+        body["input"] = [{"type": "message", **message} for message in body.pop("messages")]
+        body["max_output_tokens"] = body.pop("max_tokens")
+        if with_tool:
+            body["tools"] = [{"type": "function", **function}]
+    elif path == "/api/chat":
+        body["options"] = {"temperature": 0, "num_predict": 30}
+    return body
+
+
+def compare(url, path, with_tool):
+    (read, content), body = APIS[path], request_for(path, with_tool)
+    requests.post(url + path, json=body | {"stream": False})  # so that both find the same cache
+    text, calls = content(requests.post(url + path, json=body | {"stream": False}).json())
+    reply = read(open_stream("POST", url + path, json=body | {"stream": True}))
+    deltas = list(reply)
+    assert content(reply.result()) == (text, calls)
+    assert "".join(delta.text for delta in deltas if delta.kind == "text") == text
+    if with_tool:
+        live = [delta for delta in deltas if delta.tool_index == 0]
+        assert (live[-1].tool_name, json.loads("".join(d.text for d in live))) == calls[0]
+    else:
+        assert text
+
+
+@pytest.mark.parametrize("with_tool", [False, True])
+@pytest.mark.parametrize("path", list(APIS)[:3])
+def test_llama_server(llama, path, with_tool):
+    compare(llama, path, with_tool)
+
+
+@pytest.mark.parametrize("path", APIS)
+def test_ollama(ollama, path):
+    compare(ollama, path, with_tool=False)
+
+
+def test_cancel_frees_llama_servers_one_slot(llama):
+    url, token = f"{llama}/v1/chat/completions", CancelToken()
+    first = openai_chat_stream(open_stream("POST", url, json=ENDLESS, cancel=token))
+    next(first)
+    with pytest.raises(ResponseTimeout):
+        open_stream("POST", url, json=ENDLESS, response_timeout=0.5)
+    token.cancel()
+    drain(first, StreamCancelled)
+    # Left alone, the first would hold the slot for a minute or so.
+    with openai_chat_stream(open_stream("POST", url, json=ENDLESS, response_timeout=8)) as second:
+        assert next(second).text
+
+
+def test_server_killed_behind_nginx_is_incomplete(request, tmp_path):
+    with (
+        llama_server(request, tmp_path) as (upstream, process),
+        nginx(tmp_path, f"location / {{ proxy_pass {upstream}; }}") as url,
+    ):
+        reply = openai_chat_stream(open_stream("POST", f"{url}/v1/chat/completions", json=ENDLESS))
+        first = next(reply.iter_text())
+        process.kill()
+        rest, error = drain(reply.iter_text(), IncompleteStream)
+    assert chat_content(error.partial)[0] == first + "".join(rest)
