@@ -1,5 +1,6 @@
 """Whether a subscription tries again, and how long it waits first. No clock is read here."""
 
+import logging
 import random
 import ssl
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ _NETWORK_ERRORS = (
     TimeoutError,
 )
 _BROKEN_HANDSHAKE = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError, ConnectionError)
+
+log = logging.getLogger("syncstream")
 
 
 class Backoff(NamedTuple):
@@ -40,6 +43,49 @@ class Backoff(NamedTuple):
             delay = self.reconnect_delay * 2.0 ** min(attempt - 1, 1000)  # 2.0 ** 1024 overflows
         delay = min(max(delay, retry_after or 0), self.max_delay)
         return delay * (1 + self.jitter * chance())
+
+
+class Policy:
+    """Counts attempts, and decides what follows the end of a connection."""
+
+    def __init__(
+        self,
+        backoff: Backoff,
+        max_retries: int | None,
+        should_reconnect: Callable[[Exception | None, int], object] | None,
+        on_reconnect: Callable[[Exception | None, int, float], object] | None,
+    ) -> None:
+        self.backoff = backoff
+        self.attempt = 0
+        self.retry_ms: int | None = None
+        self._max_retries = max_retries
+        self._should_reconnect = should_reconnect or (lambda error, _: can_heal(error))
+        self._on_reconnect = on_reconnect
+
+    def next_delay(self, error: Exception | None, name: str) -> float | None:
+        """Return the wait before the next attempt, or `None` to give up."""
+        self.attempt += 1
+        if self._max_retries is not None and self.attempt > self._max_retries:
+            return None
+        if not self._should_reconnect(error, self.attempt):
+            return None
+        retry_after = error.retry_after if isinstance(error, HTTPStatusError) else None
+        delay = self.backoff.delay(self.attempt, self.retry_ms, retry_after)
+        log.log(
+            logging.INFO if error is None else logging.WARNING,
+            "the stream from %s %s; reconnecting in %.3g s (attempt %d)",
+            *(name, _describe(error), delay, self.attempt),
+        )
+        if self._on_reconnect is not None:
+            self._on_reconnect(error, self.attempt, delay)
+        return delay
+
+
+def _describe(error: Exception | None) -> str:
+    """Name an error without its message, which in requests' errors holds the URL's query."""
+    if isinstance(error, HTTPStatusError):
+        return f"failed with HTTP {error.status_code}"
+    return "ended" if error is None else f"failed with {type(error).__name__}"
 
 
 def can_heal(error: Exception | None) -> bool:

@@ -95,6 +95,12 @@ class IncompleteStream(StreamError, requests.ConnectionError, ChunkedEncodingErr
     """The connection broke, the body would not decode, or a reply lacks its end."""
 
 
+def cut_short(what: str) -> IncompleteStream:
+    return IncompleteStream(
+        f"{what}; what was delivered is whole, but more was due, so retry the request"
+    )
+
+
 class InvalidJson(StreamError, ValueError):
     """A line or an event is not the JSON it should be. `line_number` is set for NDJSON."""
 

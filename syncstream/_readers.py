@@ -7,11 +7,13 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from http.client import HTTPResponse
 from typing import IO, TYPE_CHECKING, Any, TypeVar, overload
 
 import requests
 import urllib3
 
+from ._errors import cut_short
 from ._formats.lines import MAX_EVENT_SIZE, LineParser, Parser
 from ._formats.ndjson import NdjsonParser
 from ._formats.sniff import Sniffer
@@ -21,9 +23,9 @@ from ._guard.options import StreamOptions, check_callables, check_options
 from ._guard.pump import Pump
 from ._guard.source import Source, Stored
 from ._guard.stream import Stream
-from ._http.body import body_of, is_response, slices
+from ._http.body import body_of, slices
 from ._http.chunks import READ_SIZE
-from ._http.lease import lease_of, raw_of
+from ._http.lease import is_response, lease_of, raw_of
 from ._http.status import header, raise_for_status
 
 if TYPE_CHECKING:
@@ -133,13 +135,17 @@ class Parsed(Source[T]):
         if type(data) is not bytes:
             if not isinstance(data, (bytes, bytearray, memoryview)):
                 if self._items_pass:
+                    self.sniffer = None
                     return chunks
                 raise _wrong_source(f"an iterable of {type(data).__name__}")
             data = bytes(data)
         self._bytes_read += len(data)
         if self.sniffer is not None and self.sniffer.feed(data):
             self.sniffer = None
-        return parser.feed(data)
+        items = parser.feed(data)
+        if parser.error is not None:
+            self._body.close()  # now, as the error's frames keep a dropped stream alive
+        return items
 
     def _finish(self) -> list[T] | None:
         if self.ended:
@@ -175,10 +181,16 @@ def _other_body(source: Any) -> Source[Any]:
     if hasattr(source, "status_code") and hasattr(source, "iter_bytes"):
         raise _wrong_source("another library's response", "pass its iter_bytes()")
     if callable(getattr(source, "read", None)):
+        if isinstance(getattr(source, "raw", source), io.FileIO) and not _blocks(source):
+            raise _wrong_source("a non-blocking file", "its pauses would look like its end")
         return (Stored if _is_stored(source) else Pump)(_file_chunks(source), owner=source)
     if isinstance(source, Iterable) and not isinstance(source, Mapping):
         return Pump(source)
     raise _wrong_source(type(source).__name__)
+
+
+def _blocks(file: Any) -> bool:
+    return os.name != "posix" or os.get_blocking(file.fileno())
 
 
 def _is_stored(file: Any) -> bool:
@@ -203,6 +215,8 @@ def _file_chunks(file: Any) -> Iterator[bytes]:
     while chunk:
         yield chunk
         chunk = read(READ_SIZE)
+    if isinstance(file, HTTPResponse) and file.length:  # from urlopen, which lets this pass
+        raise cut_short("the body is shorter than its Content-Length")
 
 
 def _wrong_source(what: str, advice: str | None = None) -> TypeError:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 import requests
 from requests.structures import CaseInsensitiveDict
 
-from ._backoff import Backoff, can_heal
-from ._errors import HTTPStatusError, StreamCancelled, StreamError
+from ._backoff import Backoff, Policy
+from ._errors import StreamCancelled, StreamError
 from ._formats.lines import size_limit
 from ._formats.sse import SseEvent, SseParser
 from ._guard.cancel import CancelToken
@@ -33,8 +32,6 @@ _REQUESTS_KWARGS = {
     *("timeout", "allow_redirects", "proxies", "stream", "verify", "cert"),
 }
 _BLANKS = bytes(range(33))  # HTTP strips these from a value's ends, and requests refuses them there
-
-log = logging.getLogger("syncstream")
 
 
 def sse_stream_reconnecting(
@@ -80,15 +77,12 @@ def sse_stream_reconnecting(
     if any(character in last_event_id for character in "\r\n\0"):
         raise ValueError("last_event_id cannot hold a line break or NUL")
 
-    policy = _Policy(
+    policy = Policy(
         Backoff(reconnect_delay, max_delay, jitter), max_retries, should_reconnect, on_reconnect
     )
     per_connection = {name: options.pop(name) for name in _PER_CONNECTION if name in options}
     source = _Subscription(dialer, policy, per_connection, last_event_id, on_comment)
-    stream = Stream(source, {**options, "cancel": None}, None)
-    stream._stopper.cancel_quietly = True
-    stream._follow(options.get("cancel"))
-    return stream
+    return Stream(source, options, None, cancel_quietly=True)
 
 
 class _Dialer:
@@ -112,7 +106,8 @@ class _Dialer:
         self._target = target
         self._timeout = timeout
         self._headers = CaseInsensitiveDict(kwargs.pop("headers", None) or {})
-        self.initial_id: str = self._headers.pop("Last-Event-ID", None) or ""
+        given = self._headers.pop("Last-Event-ID", None) or ""
+        self.initial_id: str = given.decode() if isinstance(given, bytes) else given
         self._kwargs = kwargs
         # One session throughout, so that a load balancer's cookie outlives a connection.
         self._own_session = None if session or callable(target) else new_session()
@@ -146,65 +141,22 @@ class _Dialer:
             self._own_session.close()
 
 
-class _Policy:
-    """Counts attempts, and decides what follows the end of a connection."""
-
-    def __init__(
-        self,
-        backoff: Backoff,
-        max_retries: int | None,
-        should_reconnect: Callable[[Exception | None, int], object] | None,
-        on_reconnect: Callable[[Exception | None, int, float], object] | None,
-    ) -> None:
-        self.backoff = backoff
-        self.attempt = 0
-        self.retry_ms: int | None = None
-        self._max_retries = max_retries
-        self._should_reconnect = should_reconnect or (lambda error, _: can_heal(error))
-        self._on_reconnect = on_reconnect
-
-    def next_delay(self, error: Exception | None, name: str) -> float | None:
-        """Return the wait before the next attempt, or `None` to give up."""
-        self.attempt += 1
-        if self._max_retries is not None and self.attempt > self._max_retries:
-            return None
-        if not self._should_reconnect(error, self.attempt):
-            return None
-        retry_after = error.retry_after if isinstance(error, HTTPStatusError) else None
-        delay = self.backoff.delay(self.attempt, self.retry_ms, retry_after)
-        log.log(
-            logging.INFO if error is None else logging.WARNING,
-            "the stream from %s %s; reconnecting in %.3g s (attempt %d)",
-            *(name, _describe(error), delay, self.attempt),
-        )
-        if self._on_reconnect is not None:
-            self._on_reconnect(error, self.attempt, delay)
-        return delay
-
-
-def _describe(error: Exception | None) -> str:
-    """Name an error without its message, which in requests' errors holds the URL's query."""
-    if isinstance(error, HTTPStatusError):
-        return f"failed with HTTP {error.status_code}"
-    return "ended" if error is None else f"failed with {type(error).__name__}"
-
-
 class _Subscription(Source[SseEvent]):
     """Each connection is a `Stream` of its own, which keeps the idle and read limits."""
 
     def __init__(
         self,
         dialer: _Dialer,
-        policy: _Policy,
+        policy: Policy,
         options: Mapping[str, Any],
         last_event_id: str,
         on_comment: Callable[[str], object] | None,
     ) -> None:
         self._dialer = dialer
         self._policy = policy
-        self._options = options
+        self._options = dict(options)
         self._on_comment = on_comment
-        self._aborted = False
+        self._aborted = self._in_grace = False
         # Fired only between connections: on one, it would drop events that came within the grace.
         self._stopped_between = CancelToken()
         self._stream: Stream[SseEvent] | None = None
@@ -214,25 +166,27 @@ class _Subscription(Source[SseEvent]):
     def read(self) -> list[SseEvent] | None:
         if self._stream is None and self._aborted:
             raise aborted()
-        error: Exception | None = None
         try:
             if self._stream is None and not self._connect():
                 return None
             assert self._stream is not None
             return self._stream._take_ready() if self._stream._step() else []
-        except StopIteration:
-            pass
-        except Exception as failure:
-            error = failure
-        return self._after_connection(error)
+        except Exception as error:
+            if not isinstance(error, StopIteration):
+                return self._after_connection(error)
+            if self._stream is None:  # from a connect function, and no clean end
+                raise
+        return self._after_connection(None)
 
     def _connect(self) -> bool:
         """Return false if the server says that there is no more."""
         self.response = response = self._dialer.connect(self._resumed_from, self._stopped_between)
         options = {**self._options, "cancel": self._stopped_between}  # it reads an error's body
         stream = read(response, self._parser, options, None)
-        if "read_timeout" not in self._options and not stream._source.socket_timeout:
-            stream._configure({"read_timeout": _READ_TIMEOUT}, None)
+        if "read_timeout" not in options:
+            # A named limit replaces the timeout given to requests, but some limit always stands.
+            given = None if options.keys() & WAIT_LIMITS else stream._source.socket_timeout
+            stream._configure({"read_timeout": given or _READ_TIMEOUT}, None)
         self._stream, self._opened_at = stream, monotonic()
         if self._aborted:  # read after the store, so that abort() cannot be missed
             stream._source.abort()
@@ -245,7 +199,7 @@ class _Subscription(Source[SseEvent]):
             raise aborted()
         parser, policy = self._parser, self._policy
         if stream is not None:
-            stayed_open = monotonic() - self._opened_at >= policy.backoff.max_delay
+            stayed_open = monotonic() - self._opened_at >= policy.backoff.max_delay > 0
             if stream.stats.events or parser.had_id or stayed_open:
                 policy.attempt = 0
         if parser.retry is not None:
@@ -253,12 +207,13 @@ class _Subscription(Source[SseEvent]):
         self._new_parser(parser.last_event_id)
 
         from_callback = stream is not None and not isinstance(error, (StreamError, type(None)))
-        final = self.winding_down or from_callback or isinstance(error, StreamCancelled)
+        final = self._in_grace or from_callback or isinstance(error, StreamCancelled)
         delay = None if final else policy.next_delay(error, self._dialer.name)
         if delay is None:
             if error is not None:
                 raise error
             return None
+        _drop_frames(error)
         self._stopped_between.wait(delay)
         return []
 
@@ -283,6 +238,22 @@ class _Subscription(Source[SseEvent]):
             self._stream.close()
         self._dialer.close()
 
+    def wind_down(self, in_grace: bool) -> None:
+        self._in_grace = in_grace
+        if self._stream is not None:
+            self._stream._clock.stand_by(in_grace)
+
+    def defer_to(self, named: Mapping[str, Any]) -> None:
+        if "read_timeout" in named:
+            self._options.setdefault("read_timeout", None)
+
     def bytes_read(self) -> int:
         stream = self._stream
         return self._bytes_before + (0 if stream is None else stream.stats.bytes)
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """A handled error's frames would keep a dropped subscription open until a collection."""
+    while error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

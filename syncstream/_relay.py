@@ -18,6 +18,8 @@ from ._guard.pump import Pump
 from ._guard.source import close_all
 from ._guard.stream import Stoppable
 from ._guard.watchdog import LONGEST_WAIT
+from ._providers.base import Delta
+from ._providers.events import dump_model
 from ._reply import Reply
 
 if TYPE_CHECKING:
@@ -48,6 +50,11 @@ def relay(
     """
     check_seconds("keepalive", keepalive)
     check_callables(on_end=on_end)
+    if on_end is not None:
+        import inspect  # here, as it would add half to the time that this package takes to import
+
+        if inspect.iscoroutinefunction(on_end):
+            raise TypeError("on_end must be a plain function; it runs where it may block")
     if not isinstance(source, Iterable) or isinstance(source, (str, bytes, dict)):
         raise TypeError(f"relay takes a stream of items, not {type(source).__name__}")
     if hasattr(source, "iter_content"):
@@ -74,21 +81,20 @@ class Relay(Iterator[bytes]):
     def __next__(self) -> bytes:
         if self._ending.locked():
             raise StopIteration
+        failure = None
         try:
-            chunks = self._pump.read(self._keepalive)
+            if (chunks := self._pump.read(self._keepalive)) is not None:
+                # WSGI notices a departed browser only by writing.
+                return chunks[0] if chunks else _KEEPALIVE
         except Exception as error:
-            # Never raised to the server: the status is sent, and Werkzeug would hide a timeout.
-            if self._left or not self._end(error):
-                raise StopIteration from None
-            level = logging.INFO if isinstance(error, StreamCancelled) else logging.ERROR
-            log.log(level, "a relayed stream failed", exc_info=error)
-            return encode_sse(SseEvent(dump_json({"error": type(error).__name__}), "stream_error"))
-        if chunks is None:
-            if not self._end(None):
-                raise StopIteration
+            failure = error  # never raised: the status is sent, and Werkzeug would hide a timeout
+        if self._left or not self._end(failure):
+            raise StopIteration
+        if failure is None:
             return _DONE
-        # WSGI notices a departed browser only by writing.
-        return chunks[0] if chunks else _KEEPALIVE
+        level = logging.INFO if isinstance(failure, StreamCancelled) else logging.ERROR
+        log.log(level, "a relayed stream failed", exc_info=failure)
+        return encode_sse(SseEvent(dump_json({"error": type(failure).__name__}), "stream_error"))
 
     def __aiter__(self) -> AsyncRelay:
         from ._relay_async import AsyncRelay  # which imports asyncio
@@ -103,10 +109,18 @@ class Relay(Iterator[bytes]):
         self._left = True
         self._pump.abort()
 
+    def _close_on_own_thread(self) -> None:
+        self.close()
+        # Django closes the connections of a request's thread, and knows nothing of this one.
+        if (db := sys.modules.get("django.db")) is not None:
+            db.connections.close_all()
+
     def __del__(self) -> None:
         if hasattr(self, "_ending") and not self._ending.locked() and not sys.is_finalizing():
             # A framework dropped the body unclosed. User code is not safe to run in a finalizer.
-            threading.Thread(target=self.close, name="syncstream-relay", daemon=True).start()
+            threading.Thread(
+                target=self._close_on_own_thread, name="syncstream-relay", daemon=True
+            ).start()
 
     def _end(self, error: Exception | None) -> bool:
         """Return whether this call was the one to end the body."""
@@ -130,14 +144,8 @@ def _encoded(source: Iterable[Any]) -> Iterator[bytes]:
             if iterator is not source:
                 close_all(iterator)
         return
-    while True:
-        try:
-            # What has already arrived goes in one piece, as each trip through the pump is dear.
-            batch = source._next_batch()
-        except StopIteration:
-            if source._was_closed():  # that must not look like a whole answer
-                raise StreamCancelled("the source was closed") from None
-            return
+    # What has already arrived goes in one piece, as each trip through the pump is dear.
+    for batch in source._batches():
         pieces: list[bytes] = []
         try:
             pieces += map(_encode, batch)
@@ -146,9 +154,15 @@ def _encoded(source: Iterable[Any]) -> Iterator[bytes]:
                 yield b"".join(pieces)
             raise
         yield b"".join(pieces)
+    if source._was_closed():  # that must not look like a whole answer
+        raise StreamCancelled("the source was closed")
 
 
 def _encode(item: object) -> bytes:
+    if isinstance(item, Delta):
+        item = item._asdict()
+    elif hasattr(item, "model_dump"):
+        item = dump_model(item)
     if not isinstance(item, SseEvent):
         item = SseEvent(item if isinstance(item, str) else dump_json(item))
     return encode_sse(item)

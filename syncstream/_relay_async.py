@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 class _Body(Protocol):
     def __next__(self) -> bytes: ...
-    def close(self) -> None: ...
+    def _close_on_own_thread(self) -> None: ...
     def _interrupt(self) -> None: ...
 
 
@@ -57,7 +57,7 @@ class AsyncRelay(AsyncIterator[bytes]):
         if self._closing is None:
             self._body._interrupt()
             with suppress(RuntimeError):  # the interpreter is exiting
-                self._closing = self._thread.submit(self._body.close)
+                self._closing = self._thread.submit(self._body._close_on_own_thread)
             self._thread.shutdown(wait=False)
 
     async def aclose(self) -> None:

@@ -51,7 +51,7 @@ class Reply(Stoppable[Delta], Generic[T]):
         except (StreamError, StreamCancelled) as error:
             self._with_partial(error)
             raise
-        stream._driven = True
+        self._clock, self._judges_progress, self._judges_end = stream._lend_clock()
         self._parsed = _parsed_beneath(stream)
         if self._parsed is not None and isinstance(self._parsed.parser, SseParser):
             self._parsed.parser.on_unknown_line = BareErrors().feed
@@ -139,24 +139,23 @@ class Reply(Stoppable[Delta], Generic[T]):
 
     def _next_event(self, wait: bool) -> Any:
         self._deltas.clear()
-        clock = self._stream._clock
-        clock.resume()
+        self._clock.resume()
         try:
             return self._take(wait)[0]
         finally:
-            clock.pause()
+            self._clock.pause()
 
     def _take(self, wait: bool = True) -> tuple[Any, list[Delta]]:
         """Accumulate the next event, and return it with its deltas."""
-        stream, accumulator = self._stream, self._accumulator
-        clock = stream._clock
+        stream, accumulator, clock = self._stream, self._accumulator, self._clock
         if not wait and not stream._ready:
             clock.pause()
             raise _WouldWait
         # Only now, and not at the finishing event: a slow loop body must not use up the grace
         # while content that would have cancelled it sits unread.
-        if (accumulator.finished or accumulator.ended) and stream._is_terminal is None:
+        if (accumulator.finished or accumulator.ended) and self._judges_end:
             clock.begin_grace(at_most=_AFTER_LAST_EVENT if accumulator.ended else NEVER)
+        pieces = accumulator.pieces
         try:
             event = next(stream)
             try:
@@ -166,17 +165,14 @@ class Reply(Stoppable[Delta], Generic[T]):
         except (StopIteration, StreamError, StreamCancelled) as error:
             outcome = self._outcome(error)
         else:
-            if accumulator.progressed:
-                if stream._is_progress is None:
-                    clock.progress()
-                if clock.in_grace and (deltas or not accumulator.finished):
-                    self._carry_on()
+            if accumulator.progressed and self._judges_progress:
+                clock.progress()
+            if clock.in_grace and self._judges_end and not accumulator.ended:
+                has_more_to_say = accumulator.pieces > pieces or not accumulator.finished
+                if has_more_to_say:
+                    clock.cancel_grace()
             return event, deltas
         raise outcome
-
-    def _carry_on(self) -> None:
-        if self._stream._is_terminal is None and not self._accumulator.ended:
-            self._stream._clock.cancel_grace()
 
     def _outcome(self, error: StopIteration | StreamError | StreamCancelled) -> Exception:
         """Decide what the end of the stream means for the reply."""
@@ -202,8 +198,8 @@ class Reply(Stoppable[Delta], Generic[T]):
             events = self.stats.events
             self._error = IncompleteStream(
                 f"the stream {how} after {events:,} event{'' if events == 1 else 's'}, before the "
-                f"end of a reply in the {accumulator.name} format. The message so far is in this "
-                "error's partial; if that is empty, check that the server speaks this format",
+                f"end of a reply in the {accumulator.name} format. Retry the request, or if "
+                "no text came, check that the server speaks this format",
                 response=self.response,
             )
         return self._with_partial(self._error)

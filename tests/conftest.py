@@ -1,3 +1,4 @@
+import gc
 import os
 import ssl
 from contextlib import ExitStack
@@ -32,6 +33,14 @@ def serve():
             return stack.enter_context(ScriptedServer(*steps, tls=tls))
 
         yield start
+
+
+@pytest.fixture
+def no_collections():
+    """For what must be freed as soon as its last reference goes."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

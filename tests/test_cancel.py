@@ -167,3 +167,12 @@ def test_cleared_timer_still_follows_cancel():
 def test_without_a_timeout_the_token_is_cancel_itself(parent, timeout):
     with arm_pre_response_timeout(parent, timeout) as timer:
         assert timer.token is parent
+
+
+def test_cancel_after_the_grace_never_drops_items_quietly(serve):
+    server, token = serve(A + B, stall()), CancelToken()
+    stream = sse_stream(get(server), is_terminal=bool, grace=0, cancel=token)
+    next(stream)
+    assert saw_disconnect(server)
+    token.cancel()
+    drain(stream, StreamCancelled)

@@ -10,7 +10,7 @@ from syncstream._cli import main
 from syncstream.testing import Script, cut, repeat, stall
 
 from .samples import SAMPLES
-from .support import PATIENCE, TICK, A, B, saw_disconnect, say, sse
+from .support import PATIENCE, TICK, A, B, chunk, saw_disconnect, say, sse
 
 
 @pytest.fixture
@@ -88,6 +88,8 @@ def test_reconnect_resumes_and_says_when_it_retries(serve):
         (Script("no\n\x1b[2J", status=401), [], 3, "HTTP 401"),
         (Script(stall()), ["--first-event-timeout", TICK], 4, "raise --first-event-timeout"),
         (Script(before=stall()), ["--response-timeout", TICK], 4, "raise --response-timeout"),
+        (Script(before=stall()), ["--total-timeout", TICK], 4, "ResponseTimeout"),
+        (Script(cut(), framing="raw"), [], 5, "RemoteDisconnected"),
         (Script(A, cut()), [], 5, "IncompleteStream"),
         (Script(sse(say("a"))), ["-f", "openai-chat"], 5, "IncompleteStream"),
         (Script("<html>"), [], 6, "NotAnEventStream"),
@@ -108,6 +110,7 @@ def test_unreachable_sources_are_named_without_their_query(run):
     assert (code, "refused" in err, "secret" in err) == (5, True, False)
     code, _, err = run("localhost/events?key=secret")
     assert (code, "cannot read localhost/events:" in err) == (1, True)
+    assert "cannot read logs/run@2.sse:" in run("logs/run@2.sse")[2]
     assert run("http://")[0] == 2
 
 
@@ -177,3 +180,18 @@ def test_demo_shows_a_stream_a_stall_and_a_cancel(run):
     for shown in ("finish_reason='stop'", "IdleTimeout", "only pings", "StreamCancelled"):
         assert shown in out
     assert out.count("saw the disconnect") == 2
+
+
+def test_headers_are_sent_as_typed(run, serve, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login u password p")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    server = serve(status=204)
+    for options in ([], ["--reconnect"]):
+        run(server.url, "-H", "Authorization: Bearer t", "-H", "Last-Event-ID: 5", *options)
+    sent = [(r.headers["Authorization"], r.headers["Last-Event-ID"]) for r in server.requests]
+    assert sent == [("Bearer t", "5")] * 2
+
+
+def test_reply_without_text_says_where_to_look(run, serve):
+    code, out, err = run(serve(sse(chunk({"refusal": "no"}, "stop"))).url, "-f", "openai-chat")
+    assert (code, out, "--json" in err) == (0, "", True)

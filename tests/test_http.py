@@ -212,3 +212,13 @@ def test_errors_pickle_with_their_fields(error):
     error.partial = {"so": "far"}
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+@pytest.mark.parametrize("body", [b"i", b"dat", b"\xef\xbb", b"\xef\xbb\xbf\nretr"])
+def test_body_that_ends_inside_its_first_field_name_is_a_cut(body):
+    drain(sse_stream(body), IncompleteStream)
+
+
+def test_stacked_encodings_that_stop_early_are_incomplete(serve):
+    server = serve(flushed(flushed(A, "gzip"), "gzip"), headers={"Content-Encoding": "gzip, gzip"})
+    assert data(drain(sse_stream(get(server)), IncompleteStream)[0]) == ["a"]

@@ -169,7 +169,10 @@ def test_only_a_cut_is_forgiven_in_the_grace():
         raise error
 
     assert list(iterate_with_terminal_grace(source(ConnectionError), is_terminal=bool)) == [1]
-    drain(iterate_with_terminal_grace(source(KeyError), is_terminal=bool), KeyError)
+    of_an_sdk = type("APIConnectionError", (Exception,), {})
+    assert list(iterate_with_terminal_grace(source(of_an_sdk), is_terminal=bool)) == [1]
+    for error in (KeyError, FileNotFoundError):
+        drain(iterate_with_terminal_grace(source(error), is_terminal=bool), error)
 
 
 def test_wall_clock_reading_is_refused():
@@ -200,6 +203,8 @@ def test_wrapper_replaces_default_limits_but_not_named_ones(serve, monkeypatch):
     monkeypatch.setenv("PI_STREAM_IDLE_TIMEOUT_MS", str(1000 * TICK))
     inner = sse_stream(get(serve(A, pause(3 * TICK), B)))
     assert data(iterate_with_idle_timeout(inner, idle_timeout=PATIENCE)) == ["a", "b"]
+    inner = sse_stream(get(serve(A, pause(3 * TICK), B)), idle_timeout=PATIENCE)
+    assert data(iterate_with_idle_timeout(inner)) == ["a", "b"]
     inner = sse_stream(get(serve(A, stall())), **IDLE)
     drain(iterate_with_idle_timeout(inner, idle_timeout=None), IdleTimeout)
     drain(iterate_with_terminal_grace(sse_stream(get(serve(A, stall())))), IdleTimeout)
@@ -224,3 +229,11 @@ def test_wrapping_a_reply_aborts_its_socket_too(serve):
     text = openai_chat_stream(get(server)).iter_text()
     drain(iterate_with_idle_timeout(text, idle_timeout=TICK), FirstEventTimeout)
     assert saw_disconnect(server)
+
+
+@pytest.mark.parametrize("grace_is_outer", [True, False])
+def test_grace_of_either_stream_suspends_the_limits_of_both(serve, grace_is_outer):
+    options = [{"is_terminal": bool, "grace": PATIENCE}, IDLE | {"total_timeout": 20 * TICK}]
+    outer, inner = options if grace_is_outer else reversed(options)
+    stream = sse_stream(get(serve(A, pause(25 * TICK), B)), **inner)
+    assert data(iterate_with_terminal_grace(stream, **outer)) == ["a", "b"]

@@ -204,3 +204,13 @@ def test_errors_of_requests_and_bad_arguments_reach_the_caller():
         open_stream("GET", "http://127.0.0.1:9", response_timeout=-1)
     with pytest.raises(TypeError, match="CancelToken"):
         open_stream("GET", "http://127.0.0.1:9", cancel=threading.Event())
+
+
+def test_timeout_closes_a_body_that_the_adapter_drains_before_a_retry(serve, session):
+    session.mount("http://", StreamAdapter(max_retries=Retry(3, status_forcelist=[503])))
+    server = serve(drip(b"x" * 9999, TICK), status=503)
+    with pytest.raises(ResponseTimeout):
+        open_stream("GET", server.url, session=session, response_timeout=20 * TICK)
+    assert saw_disconnect(server)
+    assert workers_ended()
+    assert len(server.requests) == 1

@@ -33,6 +33,19 @@ CALLS = {
         [call(None, "", "f", "{}"), call(None, "", "f", "[]")],
         [("", "f", "{}"), ("", "f", "[]")],
     ),
+    "two at one index with no id": (
+        [call(0, "", "f", '{"a":"}'), call(0, "", "f", '{"}'), call(0, "", "f", "{}")],
+        [("", "f", '{"a":"}{"}'), ("", "f", "{}")],
+    ),
+    "two with one id": (
+        [call(0, "a", "f", "{}"), call(0, "a", "g", "{}"), call(1, "a", "g", "{}")],
+        [("a", "f", "{}"), ("a", "g", "{}"), ("a", "g", "{}")],
+    ),
+    "one whose index drifts": (
+        [call(0, "a", "f", "{"), call(1, "a", None, "}")],
+        [("a", "f", "{}")],
+    ),
+    "an empty fragment": ([call(0, "", "", "", type="function")], []),
     "interleaved by id": (
         [call(0, "a", "f", "{"), call(0, "b", "g", "["), call(0, "a", None, "}")],
         [("a", "f", "{}"), ("b", "g", "[")],
@@ -74,9 +87,10 @@ def test_deltas_tell_calls_at_one_index_apart():
 
 
 def test_extra_content_on_a_call_is_kept():
-    events = [call(0, "a", "f", extra_content={"s": 1}), call(0, type=None, extra_content=None)]
+    erasures = [call(0, type=None, extra_content=e) for e in (None, {"g": {"s": None}})]
+    events = [call(0, "a", "f", extra_content={"g": {"s": 1}}), *erasures]
     (kept,) = accumulate_openai_tool_calls([*events, "[DONE]"])
-    assert (kept["type"], kept["extra_content"]) == ("function", {"s": 1})
+    assert (kept["type"], kept["extra_content"]) == ("function", {"g": {"s": 1}})
 
 
 def test_tool_call_helper_logs_bad_json_but_still_needs_the_end(caplog):
@@ -121,7 +135,7 @@ def test_only_the_delta_counts():
     both = {"delta": {"content": "a"}, "text": "a", "message": {"content": "a"}, "stop_reason": 7}
     (choice,) = result({"choices": [both]})["choices"]
     assert (choice["message"]["content"], choice["stop_reason"]) == ("a", 7)
-    legacy = [{"choices": [{"text": "a", "finish_reason": "stop"}]}, "[DONE]"]
+    legacy = [{"choices": [{"text": t, "finish_reason": "stop"}]} for t in ("a", "")] + ["[DONE]"]
     drain(openai_chat_stream(legacy), IncompleteStream)
 
 
@@ -194,3 +208,16 @@ def test_content_parts_join_with_their_neighbours():
         image,
         {"type": "text", "text": "cd"},
     ]
+
+
+def test_custom_tool_call_joins_its_input():
+    opening = {"index": 0, "id": "a", "type": "custom", "custom": {"name": "sh", "input": ""}}
+    pieces = [{"index": 0, "custom": {"input": text}} for text in ("ls ", "-l")]
+    assert message(*({"tool_calls": [each]} for each in (opening, *pieces)))["tool_calls"] == [
+        {"id": "a", "type": "custom", "custom": {"name": "sh", "input": "ls -l"}}
+    ]
+
+
+def test_content_that_makes_no_delta_still_needs_another_finish():
+    events = [chunk(finish="stop"), chunk({"audio": {"data": "AAAA"}})]
+    drain(openai_chat_stream(events), IncompleteStream)

@@ -6,6 +6,7 @@ from syncstream import (
     Delta,
     IncompleteStream,
     InvalidJson,
+    ProviderError,
     accumulate_anthropic_message,
     anthropic_stream,
     gemini_stream,
@@ -17,6 +18,7 @@ from .samples import (
     MESSAGE_START,
     RESPONSE_CALL,
     RESPONSE_OUTPUT,
+    SAMPLES,
     block,
     block_delta,
     block_stop,
@@ -24,7 +26,7 @@ from .samples import (
     line,
     response_event,
 )
-from .support import drain
+from .support import chunk, drain
 
 TOOL = {"type": "tool_use", "id": "t", "name": "f"}
 
@@ -38,7 +40,7 @@ def anthropic(*events, stop_reason="max_tokens"):
     ("fragments", "stopped", "expected"),
     [
         (['{"a"', ": 1}"], True, {"input": {"a": 1}}),
-        ([""], True, {"input": {}}),
+        ([""], True, {"partial_json": ""}),  # max_tokens came before its first fragment
         ([], False, {"partial_json": ""}),
         (['{"a": "b'], False, {"partial_json": '{"a": "b'}),
         (["{oops}"], True, {"partial_json": "{oops}"}),
@@ -50,6 +52,12 @@ def test_anthropic_tool_input_is_never_guessed(start, fragments, stopped, expect
     deltas = [block_delta(0, "input_json_delta", partial_json=text) for text in fragments]
     message = anthropic(block(0, **TOOL, **start), *deltas, *[block_stop(0)] * stopped)
     assert message["content"] == [TOOL | expected]
+
+
+@pytest.mark.parametrize("start", [{"input": {}}, {}])
+def test_anthropic_call_without_arguments_has_an_empty_input(start):
+    message = anthropic(block(0, **TOOL, **start), block_stop(0), stop_reason="tool_use")
+    assert message["content"] == [TOOL | {"input": {}}]
 
 
 def test_anthropic_keeps_what_the_next_turn_needs():
@@ -195,3 +203,59 @@ def test_ollama_generate_joins_and_equal_calls_both_count():
     reply = ollama_stream([line(tool_calls=[tool]), line(done=True, tool_calls=[tool])])
     assert [delta.tool_index for delta in reply] == [0, 1]
     assert reply.result()["message"]["tool_calls"] == [tool, tool]
+
+
+def test_responses_says_each_text_once_whichever_event_carries_it():
+    events = [
+        response_event("output_text.delta", 0, delta="Hi 🌍"),
+        response_event("output_text.done", 0, text="Hi 🌍"),
+        response_event("output_item.added", 1, item=RESPONSE_CALL),
+        response_event("function_call_arguments.done", 1, arguments='{"a":1}'),
+    ]
+    reply = openai_responses_stream([*events, response_event("completed", response={})])
+    assert reply.result()["output"][1] == RESPONSE_OUTPUT[2]
+    end = response_event("completed", response={"output": RESPONSE_OUTPUT})
+    assert [d.text for d in openai_responses_stream([*events, end])] == [
+        "Hi 🌍",
+        "",
+        '{"a":1}',
+        "Hm.",
+    ]
+
+
+def test_responses_that_completes_as_failed_is_an_error():
+    end = response_event("completed", response={"status": "failed"})
+    drain(openai_responses_stream([end]), ProviderError)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        [candidate({"text": "a"}, finishReason="STOP"), candidate({"executableCode": {}})],
+        [candidate({"text": "a"}, finishReason="FINISH_REASON_UNSPECIFIED")],
+        [{"promptFeedback": {"blockReason": "BLOCKED_REASON_UNSPECIFIED"}}],
+    ],
+)
+def test_gemini_needs_a_real_finish_after_its_last_content(after):
+    drain(gemini_stream(after), IncompleteStream)
+
+
+@pytest.mark.parametrize(
+    ("name", "event", "is_progress"),
+    [
+        ("anthropic", MESSAGE_START, False),
+        ("anthropic", block_delta(0, "thinking_delta", thinking=""), False),
+        ("anthropic", block_delta(0, "thinking_delta", thinking="", estimated_tokens=5), True),
+        ("openai-responses", response_event("created", response={}), False),
+        ("openai-responses", response_event("keep_alive"), False),
+        ("openai-responses", response_event("web_search_call.searching", 0), True),
+        ("openai-chat", chunk({"graph": {"sources": None}}), False),
+        ("openai-chat", chunk({"audio": {"data": "AAAA"}}), True),
+        ("ollama", line() | {"completed": 1}, True),
+    ],
+)
+def test_what_counts_as_progress(name, event, is_progress):
+    accumulator = SAMPLES[name].accumulator()
+    for each in (*SAMPLES[name].events[:2], event):
+        accumulator.feed(each)
+    assert accumulator.progressed is is_progress

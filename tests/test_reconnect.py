@@ -16,13 +16,29 @@ from syncstream import (
     ResponseTimeout,
     SseEvent,
     TotalTimeout,
+    iterate_with_idle_timeout,
+    iterate_with_terminal_grace,
     open_stream,
+    openai_chat_stream,
     sse_stream_reconnecting,
 )
 from syncstream._backoff import Backoff
 from syncstream.testing import Script, cut, pause, stall, wait_for
 
-from .support import PATIENCE, PING, TICK, A, B, data, drain, eventually, in_thread, saw_disconnect
+from .support import (
+    PATIENCE,
+    PING,
+    TICK,
+    A,
+    B,
+    data,
+    drain,
+    eventually,
+    in_thread,
+    saw_disconnect,
+    say,
+    sse,
+)
 
 STOP = Script(status=204)
 
@@ -138,6 +154,7 @@ def test_attempts_start_again_after_a_sign_of_life(serve, sign_of_life):
         *((Script(status=status), {}, HTTPStatusError) for status in (408, 425, 429, 500, 599)),
         (Script(cut(reset=True), framing="raw"), {}, requests.ConnectionError),
         (Script(PING, cut()), {}, IncompleteStream),
+        (Script("dat"), {}, IncompleteStream),
         (Script(before=stall()), {"response_timeout": 20 * TICK}, ResponseTimeout),
         (Script(stall()), {"read_timeout": 20 * TICK}, ReadTimeout),
         (Script(stall()), {"timeout": 20 * TICK}, ReadTimeout),
@@ -256,10 +273,12 @@ def test_quiet_is_normal_whatever_the_environment_says(serve, monkeypatch):
     assert data(follow(server)[0]) == ["a", "b"]
 
 
-def test_dropped_subscription_closes_its_connection(serve):
-    server = serve(A, stall())
+@pytest.mark.usefixtures("no_collections")
+@pytest.mark.parametrize("first", [Script(), Script(status=503), Script(PING, cut())])
+def test_dropped_subscription_closes_its_connection(serve, first):
+    server = serve(first, Script(A, stall()))
     assert next(follow(server)[0]).data == "a"
-    assert saw_disconnect(server)
+    assert saw_disconnect(server, 1)
 
 
 @pytest.mark.parametrize(
@@ -280,3 +299,36 @@ def test_dropped_subscription_closes_its_connection(serve):
 def test_bad_option_is_refused_at_the_call(target, option):
     with pytest.raises((TypeError, ValueError), match=next(iter(option))):
         sse_stream_reconnecting(target, **option)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        openai_chat_stream,
+        lambda stream: iterate_with_terminal_grace(stream, is_terminal=bool),
+        lambda stream: openai_chat_stream(iterate_with_idle_timeout(stream)),
+    ],
+)
+def test_grace_of_a_reply_or_wrapper_stops_the_reconnecting(serve, wrap):
+    server = serve(sse(say("a", finish="stop")))
+    stream = wrap(follow(server)[0])
+    assert (len(list(stream)), len(server.requests), stream.response.status_code) == (1, 1, 200)
+
+
+@pytest.mark.parametrize("named", [{}, {"timeout": 600, "idle_timeout": None}])
+def test_some_read_limit_always_stands(serve, monkeypatch, named):
+    monkeypatch.setattr("syncstream._reconnect._READ_TIMEOUT", TICK)
+    drain(follow(serve(stall()), max_retries=0, **named)[0], ReadTimeout)
+    wrapped = iterate_with_idle_timeout(
+        follow(serve(pause(3 * TICK), A), max_retries=0)[0], read_timeout=None
+    )
+    assert data(wrapped) == ["a"]
+
+
+def test_retries_run_out_with_no_delay_at_all(serve):
+    server = serve()
+    assert (list(follow(server, max_delay=0, max_retries=2)[0]), len(server.requests)) == ([], 3)
+
+
+def test_stop_iteration_from_a_connect_function_is_no_clean_end():
+    drain(follow(lambda _: next(iter([])))[0], RuntimeError)

@@ -3,13 +3,16 @@ import contextvars
 import itertools
 import queue
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from syncstream import (
+    Delta,
     IncompleteStream,
     SseEvent,
     StreamCancelled,
+    iterate_with_idle_timeout,
     ndjson_stream,
     openai_chat_stream,
     relay,
@@ -77,9 +80,10 @@ def test_item_that_cannot_be_sent_follows_those_that_can():
 
 
 @pytest.mark.parametrize("read", [sse_stream, openai_chat_stream])
-def test_source_closed_by_another_thread_is_not_reported_done(serve, read):
+@pytest.mark.parametrize("wrap", [iter, iterate_with_idle_timeout])
+def test_source_closed_by_another_thread_is_not_reported_done(serve, read, wrap):
     source = read(get(serve(stall())))
-    body = relay(source)
+    body = relay(wrap(source))
     source.close()
     assert [event.event for event in events(body)] == ["stream_error"]
 
@@ -186,3 +190,35 @@ def test_import_brings_in_no_framework_and_starts_no_thread():
         print(heavy & set(sys.modules), threading.active_count())
     """
     assert python(code) == "set() 1"
+
+
+def test_deltas_and_sdk_objects_are_sent_as_json_objects():
+    delta, model, _ = events(relay([Delta("text", "a"), SimpleNamespace(model_dump=dict)]))
+    assert (delta.json()["text"], model.json()) == ("a", {})
+
+
+def test_on_end_that_would_never_run_is_refused():
+    with pytest.raises(TypeError, match="plain function"):
+        relay([], on_end=asyncio.sleep)
+
+
+def test_async_body_frees_the_database_connection_that_on_end_opened(tmp_path):
+    code = """
+        import asyncio, sys, django.conf, django.db, syncstream
+        database = {"ENGINE": "django.db.backends.sqlite3", "NAME": sys.argv[1]}
+        django.conf.settings.configure(DATABASES={"default": database})
+
+        def save(error):
+            used.append(django.db.connections["default"])
+            used[0].ensure_connection()
+
+        async def main():
+            body = aiter(syncstream.relay([], on_end=save))
+            [chunk async for chunk in body]
+            await body.aclose()
+
+        used = []
+        asyncio.run(main())
+        print(used[0].connection)
+    """
+    assert python(code, tmp_path / "db") == "None"

@@ -145,6 +145,8 @@ def test_error_inside_the_stream_is_raised_and_not_yielded(serve, sample):
         (b'data: {"object": "error"}\n\n', {"object": "error"}),
         (b'data: {"choices": [{"error": {"code": 1}}]}\n\n', {"code": 1}),
         (b'{"error": "boom"}\n', "boom"),
+        (b'{"object": "error"}\n', {"object": "error"}),
+        (b'data: {"choices": [{"finish_reason": "error"}]}\n\n', {"finish_reason": "error"}),
         (b'{"a": 1}\nx\n{\r\n "error": {\r\n  "m": "}\\"}\\\\"\r\n }\r\n}', {"m": '}"}\\'}),
         (b'error: {"code": 1}\n\n', {"code": 1}),
     ],
@@ -159,6 +161,11 @@ def test_each_way_of_sending_an_error_even_after_the_finish(sent, payload):
 @pytest.mark.parametrize("body", [b'{"error": "no"}', b'{"error": "no"}\n'])
 def test_json_in_place_of_the_stream_is_quoted(body):
     assert '"no"' in str(drain(openai_chat_stream(body), NotAnEventStream)[1])
+
+
+def test_error_among_parsed_events_is_raised(sample):
+    for source in ([sample.error], (event for event in [*sample.events, sample.error])):
+        assert drain(sample.read(source), ProviderError)[1].payload == ERROR
 
 
 def test_error_status_is_raised_by_the_call(serve):
@@ -222,6 +229,12 @@ def test_more_content_cancels_the_grace(serve):
     server = serve(FINISHED + sse(say("b")), pause(25 * TICK), sse(say("c", finish="stop")))
     assert content(openai_chat_stream(get(server), grace=20 * TICK)) == "abc"
     drain(openai_chat_stream(FINISHED + sse(say("b"))), IncompleteStream)
+
+
+def test_a_new_choice_cancels_the_grace(serve):
+    opening, rest = chunk({"role": "assistant"}, index=1), say("b", index=1, finish="stop")
+    server = serve(FINISHED + sse(opening), pause(25 * TICK), sse(rest))
+    assert len(openai_chat_stream(get(server), grace=20 * TICK).result()["choices"]) == 2
 
 
 def test_slow_loop_body_does_not_use_up_the_grace(serve):

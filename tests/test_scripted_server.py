@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import requests
 
@@ -32,12 +34,26 @@ def test_closing_the_server_is_no_disconnect(serve):
         server.wait_for_request(1, TICK)
 
 
-def test_bug_in_a_script_is_raised_by_close():
-    server = ScriptedServer(lambda _: 1 / 0)
-    with pytest.raises(requests.ConnectionError):
-        get(server)
-    with pytest.raises(ZeroDivisionError):
+@pytest.mark.parametrize(
+    ("script", "error"),
+    [
+        (lambda _: Script(Path("missing").read_bytes()), FileNotFoundError),
+        (Script({"error": "busy"}), TypeError),
+        (Script(iter(["once"])), RuntimeError),
+    ],
+)
+def test_bug_in_a_script_is_raised_by_close(script, error):
+    server = ScriptedServer(script)
+    with pytest.raises(requests.RequestException):
+        [requests.get(server.url) for _ in range(2)]
+    with pytest.raises(error):
         server.close()
+
+
+def test_sized_body_counts_drips_and_head_gets_no_body(serve, session):
+    server = serve(drip("abc", 0), framing="sized")
+    assert session.head(server.url).headers["Content-Length"] == "3"
+    assert session.get(server.url).text == "abc"
 
 
 def test_mistakes_are_refused():

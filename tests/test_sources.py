@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import threading
+import urllib.request
 import weakref
 from types import SimpleNamespace
 from unittest import mock
@@ -211,23 +212,20 @@ def test_finished_body_returns_its_connection(serve, session, framing):
 
 
 @pytest.mark.parametrize("started", [True, False])
+@pytest.mark.usefixtures("no_collections")
 def test_dropping_a_stream_closes_it_and_frees_its_place_in_the_pool(serve, session, started):
     server = serve(A, stall())
     session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=1, pool_block=True))
-    gc.disable()
-    try:
-        for index in range(3):
-            response = session.get(server.url, stream=True)
-            stream = sse_stream(response, cancel=CancelToken(), total_timeout=600)
-            if started:
-                next(stream)
-            del stream
-            assert saw_disconnect(server, index)
-        reference = weakref.ref(response.raw)
-        del response
-        assert eventually(lambda: reference() is None)
-    finally:
-        gc.enable()
+    for index in range(3):
+        response = session.get(server.url, stream=True)
+        stream = sse_stream(response, cancel=CancelToken(), total_timeout=600)
+        if started:
+            next(stream)
+        del stream
+        assert saw_disconnect(server, index)
+    reference = weakref.ref(response.raw)
+    del response
+    assert eventually(lambda: reference() is None)
 
 
 def test_closing_the_response_never_pools_an_unfinished_connection(serve, session):
@@ -255,3 +253,41 @@ def test_failed_stream_raises_the_same_error_again(serve):
     stream.close()
     assert drain(stream, IncompleteStream) == ([], error)
     assert "stopped by IncompleteStream" in repr(stream)
+
+
+@pytest.mark.usefixtures("no_collections")
+def test_dropping_a_stream_with_an_error_still_to_come_closes_it(serve):
+    server = serve(b"1\nbad\n", stall())
+    assert next(ndjson_stream(get(server))) == 1
+    assert saw_disconnect(server)
+
+
+def test_half_read_response_is_refused(serve):
+    with get(serve(A + B, stall())) as response:
+        lines = response.iter_lines()
+        next(lines)
+        if not hasattr(response.raw, "_uncached_read_occurred"):
+            pytest.skip("this urllib3 keeps no trace of whole chunks that were read")
+        with pytest.raises(StreamConsumedError):
+            sse_stream(response)
+
+
+@pytest.mark.parametrize("framing", ["chunked", "sized", "close"])
+def test_response_without_auto_close_is_whole(serve, framing):
+    response = get(serve(A, framing=framing))
+    response.raw.auto_close = False
+    assert data(sse_stream(response)) == ["a"]
+    response.raw.close()
+    assert response.raw.closed
+
+
+def test_cut_body_from_urlopen_is_incomplete(serve):
+    server = serve(A, "data: b", cut(), framing="sized", headers={"Content-Length": "99"})
+    assert data(drain(sse_stream(urllib.request.urlopen(server.url)), IncompleteStream)[0]) == ["a"]
+
+
+def test_non_blocking_file_is_refused():
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    with open(reading, "rb") as file, open(writing), pytest.raises(TypeError, match="non-blocking"):
+        sse_stream(file)

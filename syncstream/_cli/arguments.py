@@ -22,7 +22,7 @@ REPLIES: dict[str, Callable[..., Any]] = {
     "ollama": _llm.ollama_stream,
 }
 LIMITS = {
-    "response_timeout": "for the headers",
+    "response_timeout": "for the headers (default: the first of those below that is given)",
     "first_event_timeout": "for the first event",
     "idle_timeout": "between events; pings do not count",
     "read_timeout": "for any byte",

@@ -8,8 +8,7 @@ import os
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,7 @@ from requests.structures import CaseInsensitiveDict
 
 from .._backoff import wrapped_errors
 from .._errors import (
-    EventTooLarge,
     HTTPStatusError,
-    InvalidJson,
-    NotAnEventStream,
     ProviderError,
     StreamError,
 )
@@ -39,7 +35,7 @@ _EXIT_CODES: list[tuple[Any, int]] = [  # the first match counts
     (requests.Timeout, 4),
     (requests.ConnectionError, 5),
     (ProviderError, 7),
-    ((NotAnEventStream, InvalidJson, EventTooLarge, StreamError), 6),
+    (StreamError, 6),
     (ValueError, 2),
 ]
 _OPTION_NAMES = re.compile(rf"\braise ({'|'.join([*LIMITS, 'max_event_size'])})\b")
@@ -76,19 +72,25 @@ def _open(args: Namespace) -> Stoppable[Any]:
     options = {name: value for name, value in options.items() if value is not None}
     # As the bytes that were typed, which need not be Latin-1.
     headers: Any = CaseInsensitiveDict({name: os.fsencode(value) for name, value in args.header})
+    request: dict[str, Any] = {"headers": headers}
+    if "Authorization" in headers:
+        request["auth"] = lambda prepared: prepared  # or requests would put ~/.netrc in its place
+    # Whoever limits the wait for the body does not mean to wait ten minutes for the headers.
+    if limits := [options[name] for name in LIMITS if name in options]:
+        request["response_timeout"] = limits[0]
+    options.pop("response_timeout", None)
     if args.reconnect:
         return sse_stream_reconnecting(
             args.source,
-            headers=headers,
             last_event_id=args.last_event_id,
             max_retries=args.max_retries,
+            **request,
             **options,
         )
 
-    response_timeout = options.pop("response_timeout", None)
     source: Any
     if args.is_url:
-        source = _request(args, headers, response_timeout)
+        source = _request(args, **request)
         is_ndjson = re.search(r"nd-?json|jsonl", (header(source, "Content-Type") or "").lower())
     else:
         source = sys.stdin.buffer if args.source == "-" else Path(args.source).open("rb")  # noqa: SIM115
@@ -98,7 +100,7 @@ def _open(args: Namespace) -> Stoppable[Any]:
     return stream
 
 
-def _request(args: Namespace, headers: Any, timeout: float | None) -> requests.Response:
+def _request(args: Namespace, headers: Any, **request: Any) -> requests.Response:
     body = None
     if args.data:
         body = b"&".join(map(_data, args.data))
@@ -110,9 +112,8 @@ def _request(args: Namespace, headers: Any, timeout: float | None) -> requests.R
         headers.setdefault("Accept", "text/event-stream")
     elif args.format is None:
         headers.setdefault("Accept", "text/event-stream, */*;q=0.5")
-    limit: dict[str, Any] = {} if timeout is None else {"response_timeout": timeout}
     method = args.request or ("GET" if body is None else "POST")
-    return open_stream(method, args.source, headers=headers, data=body, **limit)
+    return open_stream(method, args.source, headers=headers, data=body, **request)
 
 
 def _data(argument: str) -> bytes:
@@ -124,25 +125,20 @@ def _data(argument: str) -> bytes:
 
 def _print(stream: Stoppable[Any], args: Namespace) -> None:
     if not isinstance(stream, Reply):
-        for items in _batches(stream):
+        for items in stream._batches():
             _write("".join(map(_json_line, items)))
     elif args.json:
         _write(_json_line(stream.result()))
     else:
-        text = "\n"
+        text = ""
         try:
-            for pieces in _batches(stream.iter_text()):
+            for pieces in stream.iter_text()._batches():
                 _write(text := "".join(pieces))
         finally:
-            if not text.endswith("\n"):
+            if text and not text.endswith("\n"):
                 _write("\n")
-
-
-def _batches(stream: Stoppable[Any]) -> Iterator[list[Any]]:
-    """One write for all that has arrived, and none held back."""
-    with suppress(StopIteration):
-        while True:
-            yield stream._next_batch()
+        if not text:
+            print("syncstream: the reply has no text; --json shows what it has", file=sys.stderr)
 
 
 def _json_line(item: object) -> str:
@@ -164,11 +160,12 @@ def _describe(error: Exception, args: Namespace) -> str:
     if isinstance(error, requests.RequestException):
         # Their messages quote the URL's query and headers; the operating system's do not.
         *_, cause = wrapped_errors(error)
-        why = getattr(cause, "strerror", None)
-        return f"{name}: the request to {public_url(args.source)} failed" + (
-            f": {why}" if why else ""
-        )
+        why = getattr(cause, "strerror", None) or type(cause).__name__
+        return f"{name}: the request to {public_url(args.source)} failed: {why}"
     if isinstance(error, OSError) and error.filename is not None:
-        path = str(error.filename).partition("?")[0].rpartition("@")[2]  # it may be a mistyped URL
-        return f"cannot read {path}: {error.strerror} (a URL starts with http:// or https://)"
+        # It may be a URL that lacks its scheme.
+        path = re.sub(r"^[^/]*:[^/]*@|\?.*", "", str(error.filename))
+        is_missing = isinstance(error, FileNotFoundError) and error.filename == args.source
+        hint = " (a URL starts with http:// or https://)" if is_missing else ""
+        return f"cannot read {path}: {error.strerror}{hint}"
     return f"{name}: {error}"

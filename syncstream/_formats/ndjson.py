@@ -60,7 +60,7 @@ def _invalid(line: bytes, number: int, error: Exception) -> InvalidJson:
     elif start.startswith((b"data:", b"event:", b"id:", b"retry:", b":")):
         advice = "this looks like Server-Sent Events, so read it as SSE"
     else:
-        advice = f"{type(error).__name__}: {excerpt(str(error))}; lines_of reads any text"
+        advice = f"{type(error).__name__}: {excerpt(str(error))}; fix it, or read it as lines"
     return InvalidJson(
         f"line {number} is not valid JSON: {excerpt(line)}; {advice}", line_number=number
     )

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from codecs import BOM_UTF8
 
-from .._errors import NotAnEventStream, excerpt
+from .._errors import IncompleteStream, NotAnEventStream, excerpt
 from .text import UTF16_ADVICE, is_utf16
 
 _FIELD = re.compile(rb"[\r\n](?:data|event|id|retry)[:\r\n]")
 _COMMENT = re.compile(rb"[\r\n]:")
+_OPENINGS = (BOM_UTF8, b"data", b"event", b"id", b"retry")
 _OVERLAP = len(b"\nevent")  # the most of a match that an earlier read can hold
 _QUOTED = 300
 
@@ -59,6 +60,9 @@ class Sniffer:
 
     def finish(self) -> None:
         """Raise unless the body was blank."""
+        begun = self._undecided if self._at_start else self._start[1:]
+        if begun and any(whole.startswith(begun) and whole != begun for whole in _OPENINGS):
+            raise IncompleteStream("the body ended in the middle of its first line")
         if not self.feed(b"\n") and self._start:
             raise self.error()
 
@@ -69,7 +73,7 @@ class Sniffer:
         elif start.startswith((b"{", b"[")):
             advice = "it looks like JSON: ask the server to stream, or read it as NDJSON"
         else:
-            advice = "check the URL and the Accept header"
+            advice = "check its address or format, and the Accept header of a request"
         return NotAnEventStream(
             f"the body is not an event stream, and starts with {excerpt(start)}; {advice}"
         )

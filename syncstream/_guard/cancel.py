@@ -63,12 +63,15 @@ class _Waiter:
         self.cancel = self.woken.put
 
 
+def check_token(token: object) -> None:
+    if token is not None and not isinstance(token, CancelToken):
+        raise TypeError(f"cancel must be a CancelToken, not {type(token).__name__}")
+
+
 def subscribe(token: CancelToken | None, listener: Listener) -> None:
     """Tell `listener` when `token` fires. It is held weakly, so a token never grows."""
     if token is None:
         return
-    if not isinstance(token, CancelToken):
-        raise TypeError(f"cancel must be a CancelToken, not {type(token).__name__}")
     token._listeners.add(weakref.ref(listener, token._listeners.discard))
     if token.cancelled:  # read after adding, so that a concurrent cancel cannot be missed
         listener.cancel(token.reason)
@@ -100,7 +103,7 @@ class PreResponseTimeout:
     """What `arm_pre_response_timeout` returns. Leaving its `with` block calls `clear()`."""
 
     def __init__(self, cancel: CancelToken | None, timeout: float | None) -> None:
-        self._timer = _TimedToken(cancel, timeout) if timeout else None
+        self._timer = _TimedToken(cancel, float(timeout)) if timeout else None
         self.token: CancelToken | None = self._timer or cancel
 
     def clear(self) -> None:
@@ -123,5 +126,6 @@ def arm_pre_response_timeout(
     The result's `token` fires when `cancel` does, or after `timeout` seconds with a
     `ResponseTimeout` as its reason. With no timeout, `token` is `cancel` itself.
     """
+    check_token(cancel)
     check_seconds("timeout", timeout)
     return PreResponseTimeout(cancel, timeout)

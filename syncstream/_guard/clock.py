@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from time import monotonic
 
 from .._errors import FirstEventTimeout, IdleTimeout, ReadTimeout, StreamTimeout, TotalTimeout
@@ -17,10 +18,12 @@ class Clock(Alarm):
     `cancel_grace`. Only the reading thread writes the deadlines; the watchdog reads them.
     """
 
-    def __init__(self, stopper: Stopper) -> None:
+    def __init__(self, stopper: Stopper, wind_down: Callable[[bool], None]) -> None:
         self.started_at = monotonic()
         self.in_grace = False
         self._stopper = stopper
+        self._wind_down = wind_down
+        self._standing_by = False
         self._had_progress = False
         self._reads = 0  # since the last progress
         self._idle_at = self._read_at = NEVER  # NEVER unless the caller is waiting
@@ -29,11 +32,11 @@ class Clock(Alarm):
         self.limits = limits
         self._enter_phase()
         if not self.in_grace:
-            self._end_at = self.started_at + limits.total
+            self._end_at = NEVER if self._standing_by else self.started_at + limits.total
             self.check(monotonic())
 
     def _enter_phase(self) -> None:
-        if self.in_grace:
+        if self.in_grace or self._standing_by:
             self._allowance = self._read_limit = NEVER
         elif self._had_progress:
             self._allowance, self._read_limit = self.limits.idle, self.limits.read
@@ -85,6 +88,7 @@ class Clock(Alarm):
         if not self.in_grace:
             self._end_at = NEVER  # first, or the watchdog could take the total for the grace
             self.in_grace = True
+            self._wind_down(True)
             self._enter_phase()
         self._end_at = min(self._end_at, deadline)
         self.check(now)
@@ -93,7 +97,15 @@ class Clock(Alarm):
         """The stream turned out to have more to say."""
         self._end_at = NEVER
         self.in_grace = False
+        self._wind_down(False)
         self.set_limits(self.limits)
+
+    def stand_by(self, standing_by: bool) -> None:
+        """Keep no limit while the grace of a stream around this one, or inside it, runs."""
+        if standing_by != self._standing_by:
+            self._standing_by = standing_by
+            self._wind_down(standing_by)
+            self.set_limits(self.limits)
 
     def deadline(self) -> float:
         return min(self._idle_at, self._read_at, self._end_at)

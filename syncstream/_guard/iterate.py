@@ -13,7 +13,7 @@ from .options import WAIT_LIMITS, GuardOptions, check_callables, check_options
 from .pump import Pump
 from .source import Source, close_all
 from .stopper import Stop
-from .stream import Stream
+from .stream import Stoppable, Stream
 from .watchdog import log
 
 if TYPE_CHECKING:
@@ -93,6 +93,8 @@ class Nested(Source[T]):
             return [next(self.inner)] if self.inner._step() else []
         except StopIteration:
             return None
+        finally:
+            self.response = self.inner.response  # a subscription's changes
 
     def abort(self) -> None:
         self.inner._source.abort()
@@ -102,6 +104,9 @@ class Nested(Source[T]):
 
     def bytes_read(self) -> int:
         return self.inner.stats.bytes
+
+    def wind_down(self, in_grace: bool) -> None:
+        self.inner._clock.stand_by(in_grace)
 
     def defer_to(self, named: Mapping[str, Any]) -> None:
         inner = self.inner
@@ -128,10 +133,22 @@ class _Wrapper(Stream[T]):
         self._hooks = hooks
         self._messages = messages
         self._finished_at = end
-        source = Nested(iterable) if isinstance(iterable, Stream) else Pump(iterable)
-        super().__init__(source, options, defaults)
+        self._ours = iterable if isinstance(iterable, Stoppable) else None
+        if isinstance(iterable, Stream):
+            # A limit that the caller named on the inner stream outranks a default of ours.
+            named = {k: v for k, v in iterable._named.items() if defaults and k in WAIT_LIMITS}
+            super().__init__(Nested(iterable), {**named, **options}, defaults)
+        else:
+            super().__init__(Pump(iterable), options, defaults)
+
+    def _was_closed(self) -> bool:
+        if self._ours is not None and self._causes[:1] == [Stop.END]:
+            return self._ours._was_closed()
+        return super()._was_closed()
 
     def _read(self) -> None:
+        if isinstance(self._ours, Stream) and self._ours._clock.in_grace:
+            self._clock.stand_by(True)
         if self._finished_at is not None and not (self._clock.in_grace or self._causes):
             since = self._finished_at()
             if since is not None:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
-from .cancel import CancelToken
+from .cancel import CancelToken, check_token
 from .limits import check_seconds
 
+PREDICATES = ("is_progress", "is_terminal")
 WAIT_LIMITS = ("idle_timeout", "first_event_timeout", "read_timeout")
 
 
@@ -34,10 +35,10 @@ def check_options(options: Mapping[str, Any], allowed: type = StreamOptions) -> 
             raise TypeError(f"unexpected keyword argument {name!r}; the options are {known}")
         if name.endswith("_timeout") or name == "grace":
             check_seconds(name, value, optional=name != "grace")
-        elif name.startswith("is_"):
+        elif name in PREDICATES:
             check_callables(**{name: value})
-        elif name == "cancel" and not isinstance(value, (CancelToken, type(None))):
-            raise TypeError(f"cancel must be a CancelToken, not {type(value).__name__}")
+        elif name == "cancel":
+            check_token(value)
 
 
 def check_callables(**functions: object) -> None:

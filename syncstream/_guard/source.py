@@ -18,8 +18,6 @@ class Source(ABC, Generic[T]):
     """The HTTP response beneath, if there is one."""
     socket_timeout: float | None = None
     """The default `read_timeout`."""
-    winding_down = False
-    """Set by the stream while its grace runs, when nothing new should be started."""
 
     @abstractmethod
     def read(self) -> list[T] | None:
@@ -41,6 +39,9 @@ class Source(ABC, Generic[T]):
 
     def bytes_read(self) -> int:
         return 0
+
+    def wind_down(self, in_grace: bool) -> None:
+        """While the grace of the stream above runs, start nothing new and keep no limits."""
 
     def defer_to(self, named: Mapping[str, Any]) -> None:
         """Drop any default limits of this source's own that the stream above has named."""

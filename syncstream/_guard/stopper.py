@@ -27,19 +27,24 @@ class Stopper:
     first cause into the outcome.
     """
 
-    def __init__(self, abort: Callable[[], None]) -> None:
+    def __init__(self, abort: Callable[[], None], *, cancel_quietly: bool) -> None:
         self.causes: list[Stop | Exception] = []  # appending is atomic; only the first counts
         self.halted = False
         """Whether items that have arrived are withheld too."""
-        self.cancel_quietly = False
+        self.settled = False
+        """Whether the outcome is fixed and the source closed."""
+        self._cancel_quietly = cancel_quietly
         self._abort = abort
 
     def stop(self, cause: Stop | Exception, *, halt: bool = False) -> None:
         if halt:
+            # An expired grace promises every item that came in time, so it cannot explain a halt.
+            if self.causes[:1] == [Stop.GRACE] and not self.settled:
+                self.causes[0] = cause
             self.halted = True
         if not self.causes:
             self.causes.append(cause)
             self._abort()
 
     def cancel(self, reason: object) -> None:
-        self.stop(Stop.CLOSED if self.cancel_quietly else StreamCancelled(reason), halt=True)
+        self.stop(Stop.CLOSED if self._cancel_quietly else StreamCancelled(reason), halt=True)

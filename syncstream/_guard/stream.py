@@ -6,13 +6,15 @@ import threading
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
-from .._errors import IncompleteStream, StreamError, StreamTimeout
+from .._errors import IncompleteStream, StreamError
 from .cancel import CancelToken, subscribe
 from .clock import Clock
 from .limits import Defaults, resolve
+from .options import PREDICATES
 from .source import Source
 from .stopper import Stop, Stopper
 
@@ -20,6 +22,13 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 T = TypeVar("T")
+
+# What a lost connection is called, by name since a source can come from a library that we do not
+# import: Python's and requests' (which ours inherit), urllib3's, httpx's and the LLM SDKs'.
+_CUTS = {
+    *("ConnectionError", "TimeoutError", "SSLError", "ChunkedEncodingError", "Timeout"),
+    *("ProtocolError", "IncompleteRead", "TransportError", "APIConnectionError"),
+}
 
 
 class StreamStats(NamedTuple):
@@ -51,6 +60,11 @@ class Stoppable(Iterator[T]):
     def _next_batch(self) -> list[T]:
         """Wait for one item, and return it with all that can follow without waiting."""
 
+    def _batches(self) -> Iterator[list[T]]:
+        with suppress(StopIteration):
+            while True:
+                yield self._next_batch()
+
     def __enter__(self) -> Self:
         return self
 
@@ -65,12 +79,17 @@ class Stream(Stoppable[T]):
     """
 
     def __init__(
-        self, source: Source[T], named: Mapping[str, Any], defaults: Defaults | None
+        self,
+        source: Source[T],
+        named: Mapping[str, Any],
+        defaults: Defaults | None,
+        *,
+        cancel_quietly: bool = False,
     ) -> None:
         self._source = source
-        self._stopper = Stopper(source.abort)
+        self._stopper = Stopper(source.abort, cancel_quietly=cancel_quietly)
         self._causes = self._stopper.causes
-        self._clock = Clock(self._stopper)
+        self._clock = Clock(self._stopper, source.wind_down)
         self._tokens: list[CancelToken] = []  # kept alive, as one may be a timer
         # Held to read or close the source, and to settle the outcome. Nobody ever waits for it.
         self._busy = threading.Lock()
@@ -78,7 +97,6 @@ class Stream(Stoppable[T]):
         self._unjudged: deque[T] = deque()  # predicates see an item just before the caller does
         self._driven = False  # whether a Reply judges progress
         self._exhausted = False
-        self._settled = False
         self._error: Exception | None = None
         self._received = 0
         self._time_to_first_event: float | None = None
@@ -117,7 +135,7 @@ class Stream(Stoppable[T]):
 
     def _configure(self, named: Mapping[str, Any], defaults: Defaults | None) -> None:
         """Add options, in place of any of the same name."""
-        self._named.update((k, v) for k, v in named.items() if v is not None or k[:3] != "is_")
+        self._named.update((k, v) for k, v in named.items() if v is not None or k not in PREDICATES)
         self._defaults = defaults
         self._is_progress: Callable[[T], object] | None = self._named.get("is_progress")
         self._is_terminal: Callable[[T], object] | None = self._named.get("is_terminal")
@@ -128,6 +146,11 @@ class Stream(Stoppable[T]):
         self._follow(named.get("cancel"))
         self._source.defer_to(self._named)
         self._clock.set_limits(resolve(self._named, defaults, self._source.socket_timeout))
+
+    def _lend_clock(self) -> tuple[Clock, bool, bool]:
+        """Let a reply drive the clock. Say whether progress, and the end, are its to judge."""
+        self._driven = True
+        return self._clock, self._is_progress is None, self._is_terminal is None
 
     def _follow(self, token: CancelToken | None) -> None:
         if token is not None:
@@ -180,7 +203,7 @@ class Stream(Stoppable[T]):
             return
         try:
             items = self._source.read()
-        except OSError as error:
+        except Exception as error:
             if not (clock.in_grace and _is_cut(error)):
                 raise
             items = None
@@ -207,7 +230,6 @@ class Stream(Stoppable[T]):
                 clock.pause()
         if self._is_terminal is not None and not clock.in_grace and self._is_terminal(item):
             clock.begin_grace()
-            self._source.winding_down = True
         self._ready.append(self._unjudged.popleft())
 
     def _fail(self, error: BaseException) -> NoReturn:
@@ -224,8 +246,6 @@ class Stream(Stoppable[T]):
         for token in self._tokens:  # it may have reached the source before it reached us
             if token.cancelled:
                 self._stopper.cancel(token.reason)
-        if self._causes and self._causes[0] is Stop.GRACE and not self._settled:
-            self._causes[0] = error  # the expiry explains a cut, and nothing else
         self._stopper.stop(error, halt=True)
         self._raise_outcome()
 
@@ -249,11 +269,11 @@ class Stream(Stoppable[T]):
 
     def _settle(self) -> None:
         """Close the source once. If another thread is reading, it does so when it wakes."""
-        if self._settled or not self._busy.acquire(False):
+        if self._stopper.settled or not self._busy.acquire(False):
             return
         try:
-            if not self._settled:
-                self._settled = self._clock.retired = True
+            if not self._stopper.settled:
+                self._stopper.settled = self._clock.retired = True
                 self._close_source()
         finally:
             self._busy.release()
@@ -272,11 +292,8 @@ class Stream(Stoppable[T]):
         )
 
 
-def _is_cut(error: OSError) -> bool:
-    """Tell a lost connection, whichever library reports it, from bad content."""
-    return isinstance(error, (IncompleteStream, StreamTimeout)) or not isinstance(
-        error, StreamError
-    )
+def _is_cut(error: Exception) -> bool:
+    return any(kind.__name__ in _CUTS for kind in type(error).__mro__)
 
 
 def _two_readers() -> RuntimeError:

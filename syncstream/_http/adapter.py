@@ -61,9 +61,9 @@ class _Reporting(HTTPConnection):
     def getresponse(self) -> Any:
         response = super().getresponse()
         # From here the connection can reach the pool, and another request, at any time.
-        if self._take_back():
-            response.close()
-            raise ConnectionAbortedError("the request was abandoned")
+        self._take_back()
+        if attempt := in_flight.get():
+            attempt.hold_response(response)  # urllib3 may read its body, and then retry
         return response
 
     def close(self) -> None:
@@ -79,7 +79,7 @@ class _Reporting(HTTPConnection):
                 self._tether = Tether(duplicate)
             attempt.hold(self._tether)
 
-    def _take_back(self) -> bool:
-        """Return whether the socket was shut down while it was lent."""
+    def _take_back(self) -> None:
         tether, self._tether = self._tether, None
-        return tether is not None and tether.let_go() and tether.aborted
+        if tether is not None:
+            tether.let_go()

@@ -80,6 +80,13 @@ class Attempt:
         self._tether = tether
         self.check()
 
+    def hold_response(self, response: Any) -> None:
+        try:
+            self.hold(lease_of(raw_of(response)))
+        except Abandoned:
+            response.close()
+            raise
+
     def check(self) -> None:
         if self._abandoned.cancelled:
             raise Abandoned
@@ -107,13 +114,9 @@ def watch_response(response: requests.Response, **_: object) -> None:
     """A requests hook, which stops an abandoned worker from following redirects."""
     if (attempt := in_flight.get()) is None:
         return
-    try:
-        attempt.hold(lease_of(raw_of(response)))
-        if response.is_redirect:
-            # requests would read this too, but it swallows an abort and follows the redirect.
-            with suppress(requests.RequestException):
-                response.content  # noqa: B018
-            attempt.check()
-    except Abandoned:
-        response.close()
-        raise
+    attempt.hold_response(response)
+    if response.is_redirect:
+        # requests would read this too, but it swallows an abort and follows the redirect.
+        with suppress(requests.RequestException):
+            response.content  # noqa: B018
+        attempt.hold_response(response)

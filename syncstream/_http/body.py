@@ -13,7 +13,7 @@ import requests
 import urllib3
 from requests.exceptions import ContentDecodingError, StreamConsumedError
 
-from .._errors import IncompleteStream
+from .._errors import IncompleteStream, cut_short
 from .._guard import watchdog
 from .._guard.pump import Pump
 from .._guard.source import Source, Stored, aborted, close_all
@@ -22,10 +22,6 @@ from .decoding import check_decoder_ended, release_withheld, shortcut_for
 from .lease import Lease, lease_of, raw_of, tcp_socket
 
 _BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError)
-
-
-def is_response(source: object) -> bool:
-    return hasattr(source, "iter_content") or isinstance(source, urllib3.BaseHTTPResponse)
 
 
 def body_of(response: Any) -> Source[bytes]:
@@ -72,7 +68,9 @@ def _was_streamed(response: Any, raw: Any, lease: Lease) -> bool:
     if getattr(response, "_content_consumed", False) is True:
         return True
     if lease.transport is not None:
-        return bool(raw.tell()) or getattr(raw, "chunk_left", None) is not None or raw.closed
+        in_chunk = getattr(raw, "chunk_left", None) is not None
+        was_read = getattr(raw, "_uncached_read_occurred", False)  # tell() misses whole chunks
+        return bool(raw.tell() or in_chunk or was_read or raw.isclosed())
     if isinstance(raw, urllib3.HTTPResponse) or not hasattr(raw, "stream"):
         return getattr(raw, "closed", False) is True
     return False
@@ -81,10 +79,7 @@ def _was_streamed(response: Any, raw: Any, lease: Lease) -> bool:
 def _broken(error: Exception) -> IncompleteStream:
     if isinstance(error, (urllib3.exceptions.DecodeError, ContentDecodingError)):
         return IncompleteStream("the body does not decompress as its Content-Encoding says")
-    return IncompleteStream(
-        f"the connection broke before the end of the body ({type(error).__name__}); "
-        "what was delivered is whole, but more was due, so retry the request"
-    )
+    return cut_short(f"the connection broke before the end of the body ({type(error).__name__})")
 
 
 class _SocketBody(Source[bytes]):

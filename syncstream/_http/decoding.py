@@ -7,7 +7,7 @@ from typing import Any
 
 from urllib3.exceptions import DecodeError
 
-from .._errors import IncompleteStream
+from .._errors import cut_short
 from .chunks import READ_SIZE, ChunkShortcut
 
 _GZIP_TRAILING_GARBAGE = 2  # urllib3's GzipDecoderState.SWALLOW_DATA
@@ -35,7 +35,7 @@ class GzipShortcut:
         self._shortcut = shortcut
         self._raw = raw
         self._chunks: deque[bytes] = deque()
-        self._error: Exception | None = None
+        self._corrupt: str | None = None  # not the error, whose frames would keep the stream alive
 
     @property
     def ended(self) -> bool:
@@ -43,8 +43,8 @@ class GzipShortcut:
 
     def read(self) -> list[bytes] | None:
         raw, chunks = self._raw, self._chunks
-        if self._error is not None:
-            raise self._error
+        if self._corrupt is not None:
+            raise DecodeError(self._corrupt)
         if not (chunks or raw._decoder.has_unconsumed_tail):
             if (arrived := self._shortcut.read()) is None:
                 return None
@@ -56,18 +56,18 @@ class GzipShortcut:
                 pieces.append(raw._decode(b"" if behind else chunks.popleft(), True, False, room))
                 room -= len(pieces[-1])
         except DecodeError as error:
-            self._error = error
+            self._corrupt = str(error)
         return pieces
 
 
-def _decompressor(raw: Any) -> Any:
-    return getattr(getattr(raw, "_decoder", None), "_obj", None)
+def _is_brotli(engine: object) -> bool:
+    return hasattr(engine, "is_finished")
 
 
 def release_withheld(raw: Any) -> None:
     """Brotli keeps the tail of a large burst until its next call, so call it before waiting."""
-    decompressor = _decompressor(raw)
-    if hasattr(decompressor, "is_finished") and not decompressor.is_finished():
+    engine: Any = getattr(getattr(raw, "_decoder", None), "_obj", None)
+    if _is_brotli(engine) and not engine.is_finished():
         decoded = raw._decoded_buffer
         if not len(decoded) and (data := raw._decode(b"", True, False, max_length=READ_SIZE)):
             decoded.put(data)
@@ -75,13 +75,9 @@ def release_withheld(raw: Any) -> None:
 
 def check_decoder_ended(raw: Any) -> None:
     """A compressed body that stops early can look whole to HTTP, and urllib3 lets it pass."""
-    decompressor = _decompressor(raw)
-    if hasattr(decompressor, "is_finished"):
-        ended = decompressor.is_finished()
-    else:
-        ended = getattr(decompressor, "eof", True)
-    if not ended and raw.tell() and getattr(raw._decoder, "_state", 0) != _GZIP_TRAILING_GARBAGE:
-        raise IncompleteStream(
-            "the compressed body stops before its end; "
-            "what was delivered is whole, but more was due, so retry the request"
-        )
+    outer = getattr(raw, "_decoder", None)
+    for decoder in getattr(outer, "_decoders", [outer]):
+        engine: Any = getattr(decoder, "_obj", None)
+        ended = engine.is_finished() if _is_brotli(engine) else getattr(engine, "eof", True)
+        if not ended and raw.tell() and getattr(decoder, "_state", 0) != _GZIP_TRAILING_GARBAGE:
+            raise cut_short("the compressed body stops before its end")

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import urllib3
+
 
 class Tether:
     """A hold on a TCP socket, through which any thread can wake its reader until `let_go()`."""
@@ -66,7 +68,7 @@ class Lease(Tether):
     def release(self, raw: Any) -> None:
         if not self._held:
             return
-        if not raw.closed:
+        if not raw.isclosed():
             self.abort()  # a connection with a body still on it is no use to the next request
         if self.let_go():
             if self.aborted:
@@ -80,6 +82,8 @@ class Lease(Tether):
             type(raw).close(raw)
             if self._pin is not None:
                 self._pin.close()
+        elif raw.connection is None:  # or else another thread is in the middle of pooling it
+            type(raw).close(raw)
 
 
 def lease_of(raw: Any) -> Lease:
@@ -93,7 +97,9 @@ def lease_of(raw: Any) -> Lease:
     if lease is candidate and lease.transport is not None:
         raw.release_conn = _bind_weakly(lease.release, raw)
         raw.close = _bind_weakly(lease.close, raw)
-        if raw.closed:  # another thread read to the end before release_conn was ours
+        # There is nothing to flush, and Python 3.14 prints an error for trying at exit.
+        raw._fp.flush = lambda: None
+        if raw.isclosed():  # another thread read to the end before release_conn was ours
             lease.let_go()
     return lease
 
@@ -104,12 +110,16 @@ def abort(response: Any) -> None:
     The server sees the disconnect, and our readers raise `IncompleteStream`. Once the body has
     been read to its end, this does nothing.
     """
-    if not (hasattr(response, "iter_content") or hasattr(response, "release_conn")):
+    if not is_response(response):
         raise TypeError(
             f"abort() takes a requests or urllib3 response, not {type(response).__name__}; "
             "stop a stream with its close() or a CancelToken"
         )
     lease_of(raw_of(response)).abort()
+
+
+def is_response(source: object) -> bool:
+    return hasattr(source, "iter_content") or isinstance(source, urllib3.BaseHTTPResponse)
 
 
 def raw_of(response: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,8 +40,8 @@ def open_stream(
     if isinstance(response_timeout, _Default):
         response_timeout = GENERIC.first_event(GENERIC.idle())
     check_seconds("response_timeout", response_timeout)
-    # Ends an abandoned attempt whose socket we cannot reach. The odd fraction marks it as ours.
-    backstop = min(response_timeout, LONGEST_WAIT) + 0.503 if response_timeout else None
+    # Ends an abandoned attempt whose socket we cannot reach. It must not fire first.
+    backstop = min(response_timeout, LONGEST_WAIT) + 0.5 if response_timeout else None
 
     def send(session: requests.Session) -> requests.Response:
         given = requests_kwargs.get
@@ -61,8 +62,8 @@ def open_stream(
     )
     lease = lease_of(raw_of(response))
     lease.cancel = cancel
-    left = socket_timeout(lease)
-    if left is not None and backstop is not None and abs(left - backstop) < 1e-4:
+    left = socket_timeout(lease)  # the caller's or an adapter's stays; ours must go
+    if left is not None and backstop is not None and math.isclose(left, backstop, abs_tol=1e-6):
         lease.transport.settimeout(None)  # or it would become the body's read_timeout
     return response
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import TypedDict
 
 from .._formats.text import dump_json, parse_json
-from .base import Accumulator, Kind, Tool, tool_label
+from .base import Accumulator, Kind, Tool
 from .merge import Json, expect, extend, index_of, keep, plain, without
 
 
@@ -44,7 +44,8 @@ class _Block:
         self.stopped = False
         self.withdrawn = False  # the provider marked it incomplete, and leaves it out of content
 
-    def as_json(self, message_is_over: bool) -> Json:
+    def as_json(self, is_whole: bool) -> Json:
+        """`is_whole` says that a call with no arguments so far has none."""
         if self.tool is None:
             return self.fields
         fields = self.fields.copy()
@@ -55,7 +56,7 @@ class _Block:
                 with suppress(ValueError, RecursionError):
                     if isinstance(parsed := parse_json(text), dict):
                         return {**fields, "input": parsed}
-            elif given or self.stopped or message_is_over:
+            elif given or is_whole:
                 return {**fields, "input": given or {}}
         return {**fields, "partial_json": text}
 
@@ -69,7 +70,6 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         self._usage: Json = {}
         self._blocks: list[tuple[int, _Block]] = []
         self._open: dict[int, _Block] = {}  # the latest block at each index
-        self._tools = 0
         self._started = False
 
     @property
@@ -81,17 +81,22 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         return plain(self._usage) or None
 
     def _message(self) -> Json:
-        over = self.finish_reason in ("tool_use", "end_turn")
         blocks = [block for _, block in sorted(self._blocks, key=lambda pair: pair[0])]
-        content = [block.as_json(over) for block in blocks if not block.withdrawn]
+        over = self.finish_reason in ("tool_use", "end_turn")
+        cut = blocks[-1] if blocks and self.finish_reason == "max_tokens" else None
+        content = [
+            block.as_json(over or (block.stopped and block is not cut))
+            for block in blocks
+            if not block.withdrawn
+        ]
         message = {**self._fields, "content": content, "usage": self._usage}
         if blocks and blocks[-1].withdrawn:
-            last = blocks[-1].as_json(over)
+            last = blocks[-1].as_json(False)
             message["incomplete_content"] = [{**last, "type": f"incomplete_{last.get('type')}"}]
         return message
 
     def _merge(self, event: Json) -> None:
-        kind = event.get("type")
+        kind, pieces = event.get("type"), self.pieces
         if kind == "content_block_delta":
             self._merge_delta(index_of(event), expect(event.get("delta"), dict))
         elif kind == "content_block_start":
@@ -102,7 +107,6 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
                 block.stopped, block.withdrawn = True, event.get("incomplete") is True
         elif kind == "message_start":
             message = expect(event.get("message"), dict)
-            self.progressed = not self._started
             self._merge_message(without(message, "content"))
             for index, whole in enumerate(expect(message.get("content") or [], list)):
                 self._start_block(index, expect(whole, dict)).stopped = True
@@ -111,7 +115,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
             self._merge_message({**delta, **without(event, "type", "delta")})
         elif kind == "message_stop":
             self.ended = self._started
-        if self._deltas and kind != "message_start":
+        if self.pieces > pieces and kind != "message_start":
             self.finished = False
 
     def _merge_message(self, fields: Json) -> None:
@@ -125,7 +129,8 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
     def _start_block(self, index: int, fields: Json) -> _Block:
         block = self._open[index] = _Block()
         self._blocks.append((index, block))
-        self._started = self.progressed = True
+        self._started = True
+        self._count_piece()
         block.fields = without(fields, *_SPOKEN)
         for key, kind in _SPOKEN.items():
             self._join(block.fields, key, fields.get(key), kind)
@@ -138,8 +143,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
 
     def _tool_of(self, block: _Block) -> Tool:
         if block.tool is None:
-            block.tool = tool_label(self._tools, block.fields.get("id"), block.fields.get("name"))
-            self._tools += 1
+            block.tool = self._next_tool(block.fields.get("id"), block.fields.get("name"))
         return block.tool
 
     def _merge_delta(self, index: int, delta: Json) -> None:
@@ -150,6 +154,8 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
             block = self._start_block(index, {"type": implied.get(kind, kind)})
         if spoken := _SPOKEN.get(kind):
             self._join(block.fields, kind, delta.get(kind), spoken)
+            if delta.get("estimated_tokens"):  # thinking that is not shown
+                self.progressed = True
         elif kind == "input_json":
             fragment, tool = delta.get("partial_json"), self._tool_of(block)
             self._join(block.fields, "partial_json", fragment, "tool_call", 0, tool)

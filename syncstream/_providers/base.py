@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from .._errors import InvalidJson, excerpt
 from .._formats.text import well_formed
-from .events import DONE, payload_of, provider_error
+from .events import DONE, is_error, payload_of, provider_error
 from .merge import Json, Text, expect, plain
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Delta(NamedTuple):
 
 
 Tool = tuple[int | None, str | None, str | None]
-_NO_TOOL: Tool = (None, None, None)
+NO_TOOL: Tool = (None, None, None)
 _new = tuple.__new__  # half the cost of calling Delta
 
 
@@ -43,7 +43,7 @@ def _label(value: object) -> str | None:
 class Accumulator(ABC, Generic[T]):
     """Builds a provider's non-streaming JSON from its events, in linear time.
 
-    A format implements `_merge` and `_message`, and keeps the three flags true.
+    A format implements `_merge` and `_message`, and keeps the three flags up to date.
     """
 
     name: ClassVar[str]
@@ -57,7 +57,10 @@ class Accumulator(ABC, Generic[T]):
         """Every choice has a finish reason, with no content since."""
         self.ended = False
         """The format's last event has come."""
+        self.pieces = 0
+        """How many pieces of content have come, whether or not they made a delta."""
         self._deltas: list[Delta] = []
+        self._tools: dict[int, int] = {}  # the latest tool_index of each choice
         self._halves: dict[Text, Delta] = {}
 
     def feed(self, payload: object) -> list[Delta]:
@@ -73,7 +76,7 @@ class Accumulator(ABC, Generic[T]):
             if event == DONE:
                 self._done()
             return deltas
-        if event.get("error") or event.get("type") == "error":
+        if is_error(event):
             raise provider_error(event)
         try:
             self._merge(event)
@@ -122,7 +125,7 @@ class Accumulator(ABC, Generic[T]):
         fragment: Any,
         kind: Kind | None = None,
         choice: int = 0,
-        tool: Tool = _NO_TOOL,
+        tool: Tool = NO_TOOL,
     ) -> None:
         """Add a fragment to the text at `target[key]`, and report it as a delta of this kind."""
         text = target.get(key)
@@ -133,6 +136,7 @@ class Accumulator(ABC, Generic[T]):
         if fragment is None or fragment == "":
             return
         self.progressed = True
+        self.pieces += 1
         added = text.add(fragment)
         if kind is not None:
             if added:
@@ -140,7 +144,16 @@ class Accumulator(ABC, Generic[T]):
             if text.held:
                 self._halves[text] = Delta(kind, "\ufffd", choice, *tool)
 
-    def _say(self, kind: Kind, text: str, choice: int = 0, tool: Tool = _NO_TOOL) -> None:
+    def _say(self, kind: Kind, text: str, choice: int = 0, tool: Tool = NO_TOOL) -> None:
         """Report something that arrived whole, or the opening of a tool call."""
-        self.progressed = True
+        self._count_piece()
         self._deltas.append(Delta(kind, well_formed(text), choice, *tool))
+
+    def _count_piece(self) -> None:
+        self.progressed = True
+        self.pieces += 1
+
+    def _next_tool(self, id: object, name: object, choice: int = 0) -> Tool:
+        """Label a call that has just opened."""
+        index = self._tools[choice] = self._tools.get(choice, -1) + 1
+        return tool_label(index, id, name)

@@ -26,17 +26,25 @@ def payload_of(event: object) -> Json | str:
         return event
     if isinstance(event, str):
         return payload_of(SseEvent(event))
-    if hasattr(event, "model_fields_set"):  # pydantic: ask for the JSON as it was on the wire
-        options = {"mode": "json", "by_alias": True, "exclude_none": True, "warnings": False}
-        return payload_of(event.model_dump(**options))  # type: ignore[attr-defined]
     if hasattr(event, "model_dump"):
-        return payload_of(event.model_dump())
+        return payload_of(dump_model(event))
     if event is None or isinstance(event, (list, int, float)):
         return ""  # JSON, but no event of any format
     raise TypeError(
         "a reply reads SseEvents, parsed dicts or objects with model_dump(), "
         f"not {type(event).__name__}"
     )
+
+
+def dump_model(model: Any) -> Any:
+    """Return an SDK's object as the JSON that it was on the wire."""
+    if not hasattr(model, "model_fields_set"):  # not pydantic, so it may take no options
+        return model.model_dump()
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+
+
+def is_error(payload: Json) -> bool:
+    return bool(payload.get("error")) or "error" in (payload.get("type"), payload.get("object"))
 
 
 def provider_error(sent: Any) -> ProviderError:
@@ -74,7 +82,7 @@ class BareErrors:
             value = _parsed_or_text(self._text.decode("utf-8", "replace"))
             self._text.clear()
             self._depth = 0
-            if isinstance(value, dict) and value.get("error"):
+            if isinstance(value, dict) and is_error(value):
                 raise provider_error(value)
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Any, TypedDict
 
 from .._formats.text import dump_json
-from .base import Accumulator, Tool, tool_label
+from .base import Accumulator, Tool
 from .merge import Json, Text, absorb, by_index, expect, index_of, keep, plain, without
 
 
@@ -45,7 +45,6 @@ class _Candidate:
         self.content: Json = {}
         self.citations: Json = {}
         self.parts: list[Json] = []
-        self.tools = 0
         self.open_call: tuple[Json, Tool] | None = None  # one whose arguments are still streaming
 
     def as_json(self) -> Json:
@@ -83,11 +82,11 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
     def _merge(self, event: Json) -> None:
         if not any(field in event for field in _TOP_FIELDS):
             return
-        keep(self._fields, without(event, "candidates"))
+        keep(self._fields, without(event, "candidates", "sdkHttpResponse"))  # the SDK adds that
         for entry in expect(event.get("candidates") or [], list):
             self._merge_candidate(entry)
-        if reason := (event.get("promptFeedback") or {}).get("blockReason"):
-            self._block_reason = expect(reason, str)
+        if reason := _reason((event.get("promptFeedback") or {}).get("blockReason")):
+            self._block_reason = reason
             self.progressed = True
         self.finished = not self._unfinished and bool(self._candidates or self._block_reason)
 
@@ -97,18 +96,19 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         if candidate is None:
             candidate = self._candidates[index] = _Candidate(index)
             self._unfinished.add(index)
-        reason = expect(entry.get("finishReason") or "", str)
-        keep(candidate.fields, without(entry, "content", "citationMetadata"))
+        reason = _reason(entry.get("finishReason"))
+        keep(candidate.fields, without(entry, "content", "citationMetadata", "finishReason"))
         absorb(candidate.citations, entry.get("citationMetadata") or {})
         content = entry.get("content") or {}
         keep(candidate.content, without(content, "parts"))
-        said = len(self._deltas)
+        pieces = self.pieces
         for part in expect(content.get("parts") or [], list):
             self._merge_part(candidate, expect(part, dict))
         if reason:
+            candidate.fields["finishReason"] = reason
             self.progressed |= index in self._unfinished
             self._unfinished.discard(index)
-        elif len(self._deltas) > said:
+        elif self.pieces > pieces:
             self._unfinished.add(index)
 
     def _merge_part(self, candidate: _Candidate, part: Json) -> None:
@@ -118,7 +118,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         elif part.get("text") is None:
             if part:
                 parts.append(part)
-                self.progressed = True
+                self._count_piece()
         elif expect(part["text"], str) or part.get("thoughtSignature"):
             if not (parts and _joins(parts[-1], part)):
                 parts.append({})
@@ -131,8 +131,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         sent = part["functionCall"]
         if sent.get("name") or candidate.open_call is None:
             self._close_call(candidate)
-            tool = tool_label(candidate.tools, sent.get("id"), sent.get("name"))
-            candidate.tools += 1
+            tool = self._next_tool(sent.get("id"), sent.get("name"), candidate.index)
             # Until it is closed, a snapshot shows that the call's arguments are not all there.
             candidate.parts.append({"functionCall": {"willContinue": True}})
             candidate.open_call = candidate.parts[-1], tool
@@ -145,7 +144,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         for piece in expect(sent.get("partialArgs") or [], list):
             call["args"] = call.get("args") or {}
             _assign(call["args"], piece)
-            self.progressed = True
+            self._count_piece()
         if not sent.get("willContinue"):
             self._close_call(candidate)
 
@@ -156,6 +155,12 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
             del held["functionCall"]["willContinue"]
             arguments = dump_json(plain(held["functionCall"].get("args") or {}))
             self._say("tool_call", arguments, candidate.index, tool)
+
+
+def _reason(value: object) -> str:
+    """Protocol buffers may spell out "not set"."""
+    reason = expect(value or "", str)
+    return "" if reason.endswith("_UNSPECIFIED") else reason
 
 
 def _joins(last: Json, part: Json) -> bool:

@@ -76,6 +76,15 @@ def section(target: Json, key: str) -> Json:
     return held
 
 
+def keep_deep(target: Json, source: Json) -> None:
+    """Follow `keep` at every depth."""
+    for key, value in source.items():
+        if isinstance(value, dict) and value:
+            keep_deep(section(target, key), value)
+        else:
+            keep(target, {key: value})
+
+
 def absorb(target: Json, source: Json) -> None:
     """Merge fields that are sent piecemeal: lists append, and the rest follow `keep`."""
     for key, value in source.items():

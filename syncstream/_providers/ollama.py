@@ -3,8 +3,8 @@
 from typing import TypedDict
 
 from .._formats.text import dump_json
-from .base import Accumulator, tool_label
-from .merge import Json, absorb, expect, keep, plain, without
+from .base import Accumulator
+from .merge import Json, absorb, expect, extend, keep, plain, without
 
 
 class OllamaMessage(TypedDict, total=False):
@@ -34,7 +34,6 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
         super().__init__()
         self._fields: Json = {}
         self._chat: Json = {}
-        self._tools = 0
 
     @property
     def finish_reason(self) -> str | None:
@@ -58,9 +57,11 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
         self._join(self._fields, "response", event.get("response"), "text")
         if message is not None:
             self._merge_message(message)
+        if event.get("completed") not in (None, self._fields.get("completed")):  # an image's steps
+            self.progressed = True
         keep(self._fields, without(event, "message", "thinking", "response", "logprobs"))
         if event.get("logprobs"):
-            absorb(self._fields, {"logprobs": event["logprobs"]})
+            extend(self._fields, "logprobs", event["logprobs"])
         if event.get("done") is True or reason:
             self.progressed = self.finished = self.ended = True
 
@@ -69,7 +70,6 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
         self._join(self._chat, "content", message.get("content"), "text")
         for call in expect(message.get("tool_calls") or [], list):  # each arrives whole
             function = call.get("function") or {}
-            tool = tool_label(self._tools, call.get("id"), function.get("name"))
-            self._tools += 1
+            tool = self._next_tool(call.get("id"), function.get("name"))
             self._say("tool_call", dump_json(function.get("arguments") or {}), 0, tool)
         absorb(self._chat, without(message, "thinking", "content"))

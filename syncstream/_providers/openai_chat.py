@@ -3,21 +3,22 @@
 from typing import Any, TypedDict
 
 from .._formats.text import dump_json
-from .base import Accumulator, Kind, Tool, tool_label
+from .base import Accumulator, Kind
 from .events import provider_error
 from .merge import (
     Json,
-    Text,
     absorb,
     by_index,
     expect,
     extend,
     index_of,
     keep,
+    keep_deep,
     plain,
     section,
     without,
 )
+from .openai_calls import Call, Calls
 
 
 class ToolFunction(TypedDict):
@@ -72,59 +73,22 @@ _TEXT_FIELDS: dict[str, Kind] = {
 _IDENTITY = ("id", "model", "created")  # the first real value stands; some servers vary them
 
 
-class _Call:
-    def __init__(self, position: int, index: int | None) -> None:
-        self.position = position
-        self.index = index
-        self.fields: Json = {"id": "", "type": "function"}
-        self.function: Json = {"name": "", "arguments": Text()}
-
-    def label(self) -> Tool:
-        return tool_label(self.position, self.fields["id"], self.function["name"])
-
-    def is_followed_by(self, id: object, name: object, index: int | None) -> bool:
-        """Tell the opening of another call from a further fragment of this one."""
-        if not name:
-            return False  # ids alone prove nothing: some servers make one up for each fragment
-        if id and self.fields["id"]:
-            return bool(id != self.fields["id"] and self.function["name"])
-        has_begun = self.function["name"] and self.function["arguments"]
-        return bool(has_begun and (index is None or name != self.function["name"]))
-
-
 class _Choice:
     def __init__(self, index: int) -> None:
         self.index = index
         self.fields: Json = {"index": index, "finish_reason": None}
         self.message: Json = {"role": "assistant", "content": None}
         self.logprobs: Json = {}
-        self.calls: list[_Call] = []
-        self.calls_by_key: dict[object, _Call] = {}  # by index, and by index and id
-        self.legacy_call: _Call | None = None
+        self.calls = Calls()
+        self.legacy_call: Call | None = None
         self.entries: dict[object, Json] = {}  # of the lists that merge by key
 
-    def call_for(self, fragment: Json, name: object) -> _Call:
-        index = None if fragment.get("index") is None else index_of(fragment)
-        id = expect(fragment.get("id") or "", str)
-        call = self.calls_by_key.get((index, id)) if id else None
-        if call is None:
-            call = self.calls_by_key.get(index)
-            if call is None or call.is_followed_by(id, name, index):
-                call = _Call(len(self.calls), index)
-                self.calls.append(call)
-        if id and not call.fields["id"]:
-            call.fields["id"] = id
-            self.calls_by_key[index, id] = self.calls_by_key[None, id] = call
-        self.calls_by_key[index] = self.calls_by_key[None] = call
-        return call
-
     def as_json(self) -> Json:
-        message = self.message.copy()
-        if self.calls:
-            calls = sorted(self.calls, key=lambda c: c.position if c.index is None else c.index)
-            message["tool_calls"] = [{**call.fields, "function": call.function} for call in calls]
+        message = without(self.message.copy(), "tool_calls")
+        if calls := self.calls.as_json():
+            message["tool_calls"] = calls
         if self.legacy_call:
-            message["function_call"] = self.legacy_call.function
+            message["function_call"] = self.legacy_call.body
         return {**self.fields, "message": message, "logprobs": self.logprobs or None}
 
 
@@ -157,11 +121,8 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
 
     def _merge(self, event: Json) -> None:
         choices = event.get("choices")
-        if choices is None:
-            if event.get("object") == "error":
-                raise provider_error(event)
-            if "type" in event or not ("usage" in event or "id" in event):
-                return
+        if choices is None and ("type" in event or not ("usage" in event or "id" in event)):
+            return
         keep(self._fields, event)
         if len(self._identity) < len(_IDENTITY):
             self._identity = {k: event[k] for k in _IDENTITY if event.get(k)} | self._identity
@@ -175,25 +136,25 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         delta = entry.get("delta")
         choice = self._choices.get(index)
         if choice is None:
-            if delta is None and (entry.get("text") or entry.get("message")):
+            if delta is None and ("text" in entry or "message" in entry):
                 return  # another format's content, which must not pass for an empty reply
             choice = self._choices[index] = _Choice(index)
             self._unfinished.add(index)
 
         if delta is not None:
-            said = len(self._deltas)
+            pieces = self.pieces
             self._merge_delta(choice, delta)
-            if len(self._deltas) > said:
+            if self.pieces > pieces:
                 self._unfinished.add(index)
         for key, value in entry.items():
             if value is None or key in {"index", "delta", "message", "text"}:
                 continue  # a message or text beside the delta repeats it
-            if key == "error" and value:
+            if (key == "error" and value) or (key == "finish_reason" and value == "error"):
                 raise provider_error(entry)
             if key == "logprobs":
                 absorb(choice.logprobs, value)
             elif key != "finish_reason":
-                keep(choice.fields, {key: value})
+                absorb(choice.fields, {key: value})
             elif expect(value, str):
                 choice.fields[key] = value
                 self.progressed |= index in self._unfinished
@@ -213,14 +174,13 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
                     self._join(message, key, value, kind, choice.index)
             elif key == "tool_calls":
                 for fragment in expect(value, list):
-                    function = fragment.get("function") or {}
-                    call = choice.call_for(fragment, function.get("name"))
-                    keep(call.fields, without(fragment, "index", "id", "function"))
-                    self._merge_function(call, function, choice.index)
+                    if call := choice.calls.find(fragment):
+                        keep_deep(call.fields, without(fragment, "index", "id", call.kind))
+                        self._merge_call(call, fragment.get(call.kind) or {}, choice.index)
             elif key == "function_call":
                 if any(value.values()):
-                    choice.legacy_call = choice.legacy_call or _Call(0, None)
-                    self._merge_function(choice.legacy_call, value, choice.index)
+                    choice.legacy_call = choice.legacy_call or Call(0, None)
+                    self._merge_call(choice.legacy_call, value, choice.index)
             elif key in ("reasoning_details", "executed_tools"):
                 spoken = any(delta.get(k) for k, v in _TEXT_FIELDS.items() if v == "reasoning")
                 self._merge_entries(choice, key, value, None if spoken else "reasoning")
@@ -242,19 +202,19 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
     def _keep_news(self, target: Json, source: Json) -> None:
         """Keep fields that we do not know. They are progress unless they are empty or repeated."""
         self.progressed |= any(value and value != target.get(key) for key, value in source.items())
-        keep(target, source)
+        keep_deep(target, source)
 
-    def _merge_function(self, call: _Call, function: Json, choice: int) -> None:
-        name, arguments = function.get("name"), function.get("arguments")
+    def _merge_call(self, call: Call, sent: Json, choice: int) -> None:
+        name, arguments = sent.get("name"), sent.get(call.field)
         # A name may come in fragments, or whole every time.
-        named = bool(name) and name != call.function["name"]
+        named = bool(name) and name != call.body["name"]
         if named:
-            call.function["name"] += name
+            call.body["name"] += name
         if arguments is not None and not isinstance(arguments, str):
             arguments = dump_json(arguments)
-        keep(call.function, without(function, "name", "arguments"))
+        keep(call.body, without(sent, "name", call.field))
         if arguments:
-            self._join(call.function, "arguments", arguments, "tool_call", choice, call.label())
+            self._join(call.body, call.field, arguments, "tool_call", choice, call.label())
         elif named:
             self._say("tool_call", "", choice, call.label())
 
@@ -284,7 +244,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             )
             if field is None:
                 parts.append(part)
-                self.progressed = True
+                self._count_piece()
                 continue
             if not parts or field not in parts[-1] or parts[-1].get("type") != part.get("type"):
                 parts.append({})

@@ -6,8 +6,8 @@ that a reply that stops early still has what had arrived.
 
 from typing import Any, TypedDict
 
-from .base import Accumulator, Kind, Tool, tool_label
-from .events import provider_error
+from .base import NO_TOOL, Accumulator, Kind, Tool
+from .events import is_error, provider_error
 from .merge import Json, by_index, expect, extend, index_of, keep, plain
 
 
@@ -43,16 +43,16 @@ _PARTS: dict[str, tuple[str, str, Kind]] = {
     "reasoning_text": ("content", "text", "reasoning"),
     "summary_text": ("summary", "text", "reasoning"),
 }
-_PART_DELTAS = {
-    "response.output_text.delta": "output_text",
-    "response.refusal.delta": "refusal",
-    "response.reasoning_text.delta": "reasoning_text",
-    "response.reasoning_summary_text.delta": "summary_text",
+_PART_STREAMS = {
+    "response.output_text": "output_text",
+    "response.refusal": "refusal",
+    "response.reasoning_text": "reasoning_text",
+    "response.reasoning_summary_text": "summary_text",
 }
 # For each type of call, the field with its arguments.
 _CALLS = {"function_call": "arguments", "mcp_call": "arguments", "custom_tool_call": "input"}
-_CALL_DELTAS = {f"response.{call}_{field}.delta": call for call, field in _CALLS.items()}
-_ENDS = ("response.completed", "response.incomplete")
+_CALL_STREAMS = {f"response.{call}_{field}": call for call, field in _CALLS.items()}
+_ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class _Item:
@@ -78,7 +78,6 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         self._items: dict[int, _Item] = {}
         self._index_by_id: dict[object, int] = {}
         self._latest = 0
-        self._tools = 0
 
     @property
     def finish_reason(self) -> str | None:
@@ -97,16 +96,9 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         kind = event.get("type")
         if not isinstance(kind, str) or not kind.startswith("response."):
             return
-        if part_type := _PART_DELTAS.get(kind):
-            item = self._item(event, "reasoning" if "reasoning" in kind else "message")
-            _, field, spoken = _PARTS[part_type]
-            self._join(self._part(item, part_type, event), field, event.get("delta"), spoken)
-            item.spoken |= self.progressed
-        elif call := _CALL_DELTAS.get(kind):
-            item = self._item(event, call)
-            tool = self._tool_of(item)
-            self._join(item.fields, _CALLS[call], event.get("delta"), "tool_call", 0, tool)
-            item.spoken |= self.progressed
+        stream, _, step = kind.rpartition(".")
+        if step in ("delta", "done") and (stream in _PART_STREAMS or stream in _CALL_STREAMS):
+            self._merge_text(event, stream, step)
         elif kind == "response.output_item.added":
             self._add(event, expect(event.get("item"), dict))
         elif kind == "response.output_item.done":
@@ -116,22 +108,40 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
             part = self._part(self._item(event, "message"), "output_text", event)
             extend(part, "annotations", [event.get("annotation")])
             self.progressed = True
-        elif kind == "response.failed":
-            raise provider_error(event.get("response") or event)
         elif kind in _ENDS:
             self._end(kind, expect(event.get("response"), dict))
-        elif "response" in event:  # servers repeat response.in_progress as a keep-alive
-            self.progressed = not self._response
+        elif "response" in event:  # created, queued or in_progress, which say nothing yet
             if not self.ended:
                 keep(self._response, event["response"])
-        else:  # a built-in tool at work, or the edge of a part
-            self.progressed = bool(event.get("delta", True))
+        else:  # a built-in tool at work, or the edge of a part; but not a gateway's keep-alive
+            is_about_an_item = "output_index" in event or "item_id" in event
+            self.progressed = bool(event.get("delta", is_about_an_item))
+
+    def _merge_text(self, event: Json, stream: str, step: str) -> None:
+        kind: Kind
+        if call := _CALL_STREAMS.get(stream):
+            item = self._item(event, call)
+            target, field, kind, tool = item.fields, _CALLS[call], "tool_call", self._tool_of(item)
+        else:
+            item = self._item(event, "reasoning" if "reasoning" in stream else "message")
+            _, field, kind = _PARTS[_PART_STREAMS[stream]]
+            target, tool = self._part(item, _PART_STREAMS[stream], event), NO_TOOL
+        if step == "delta":
+            self._join(target, field, event.get("delta"), kind, 0, tool)
+        elif not target.get(field):  # some servers send only the whole
+            self._join(target, field, event.get(field), kind, 0, tool)
+        item.spoken |= self.progressed
 
     def _end(self, kind: str, response: Json) -> None:
-        output = expect(response.get("output") or [], list)
-        if not self._items:
-            for index, whole in enumerate(output):
-                self._complete(self._add({"output_index": index}, expect(whole, dict)), whole)
+        if kind == "response.failed" or response.get("status") == "failed" or is_error(response):
+            raise provider_error(response)
+        # Say what no earlier event did. Only the order within a type ties these to those items.
+        streamed: dict[object, list[_Item]] = {}
+        for item in reversed(by_index(self._items)):
+            streamed.setdefault(item.fields["type"], []).append(item)
+        for whole in expect(response.get("output") or [], list):
+            alike = streamed.get(whole.get("type"))
+            self._complete(alike.pop() if alike else self._add({}, whole), whole)
         status = expect(response.get("status") or kind.removeprefix("response."), str)
         self._response = {**response, "status": status}
         self.progressed = self.finished = self.ended = True
@@ -169,8 +179,7 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
     def _tool_of(self, item: _Item) -> Tool:
         if item.tool is None:
             id = item.fields.get("call_id") or item.fields.get("id")
-            item.tool = tool_label(self._tools, id, item.fields.get("name"))
-            self._tools += 1
+            item.tool = self._next_tool(id, item.fields.get("name"))
         return item.tool
 
     def _complete(self, item: _Item, whole: Json) -> None:

@@ -41,6 +41,8 @@ class Script:
         if framing not in ("chunked", "sized", "close", "raw"):
             raise ValueError(f'framing must be "chunked", "sized", "close" or "raw": {framing!r}')
         self._steps: Iterable[Step] = steps
+        self._plays_once = framing != "sized" and any(isinstance(s, Iterator) for s in steps)
+        self._played = False
         self._status = status
         self._framing = framing
         self._before = before
@@ -60,14 +62,19 @@ class Script:
             self._headers.pop(name.lower(), None)
             self._headers[name] = value
 
-    def _play(self, wire: Wire) -> bool:
+    def _play(self, wire: Wire, method: str) -> bool:
         """Send the response, and return whether the connection can serve another."""
+        if self._plays_once and self._played:
+            raise RuntimeError("a script with a generator plays once; make it in a function")
+        self._played = True
         wire.chunked = False
         _run(self._before, wire)
         if self._framing != "raw":
             head = f"HTTP/1.1 {self._status} {http.client.responses.get(self._status, '')}\r\n"
             head += "".join(f"{k}: {v}\r\n" for k, v in self._headers.items() if v is not None)
             wire.send(f"{head}\r\n".encode())
+            if method == "HEAD":
+                return self._framing != "close"
         wire.chunked = self._framing == "chunked"
         _run(self._steps, wire)
         if wire.chunked:
@@ -86,6 +93,8 @@ def _flatten(step: Step) -> Iterator[bytes | Action]:
         yield _as_bytes(step)
     elif callable(step):
         yield step
+    elif isinstance(step, Mapping):
+        raise TypeError("a step cannot be a mapping; send json.dumps() of it")
     else:
         for inner in step:
             yield from _flatten(inner)
@@ -124,11 +133,10 @@ def wait_for(event: threading.Event) -> Action:
     return action
 
 
-def drip(data: Data, every: float, *, size: int = 1) -> Action:
+def drip(data: Data, every: float, *, size: int = 1) -> Step:
     """Send `data` in pieces of `size` bytes, with a pause after each."""
     whole = _as_bytes(data)
-    pieces = [(whole[at : at + size], pause(every)) for at in range(0, len(whole), size)]
-    return lambda wire: _run(pieces, wire)
+    return [(whole[at : at + size], pause(every)) for at in range(0, len(whole), size)]
 
 
 def repeat(data: Data, every: float = 0) -> Action:

@@ -135,11 +135,11 @@ class ScriptedServer:
                         request = Request(line, file, number)
                     except (ValueError, http.client.HTTPException):
                         break  # the client left in mid-request
-                    if not self._script_for(request)._play(Wire(sock)):
+                    if not self._script_for(request)._play(Wire(sock), request.method):
                         raise Cut
         except Cut:
             request = None
-        except OSError:
+        except (ConnectionError, ssl.SSLError):
             pass
         except Exception as error:
             request = None

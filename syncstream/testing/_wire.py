@@ -15,7 +15,7 @@ class Cut(Exception):
 
 
 class Wire:
-    """Every method raises `OSError` once the client has gone."""
+    """Every method raises `ConnectionError` or `SSLError` once the client has gone."""
 
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock

@@ -40,7 +40,7 @@ def test_gemini_stream(serve):
         result = gemini_stream(
             client.models.generate_content_stream(model="m", contents="")
         ).result()
-    assert result["candidates"] == gemini_stream(body).result()["candidates"]
+    assert result == gemini_stream(body).result()
 
 
 def test_responses_event_names_are_the_sdks():
@@ -51,7 +51,8 @@ def test_responses_event_names_are_the_sdks():
         typing.get_args(event.model_fields["type"].annotation)[0]: event.model_fields
         for event in typing.get_args(typing.get_args(union)[0])
     }
-    for name in (*ours._PART_DELTAS, *ours._CALL_DELTAS):
-        assert {"delta", "output_index", "item_id"} <= theirs[name].keys()
-    for name in (*ours._ENDS, "response.failed"):
+    for name in (*ours._PART_STREAMS, *ours._CALL_STREAMS):
+        assert {"delta", "output_index", "item_id"} <= theirs[f"{name}.delta"].keys()
+        assert {"text", "refusal", "arguments", "input"} & theirs[f"{name}.done"].keys()
+    for name in ours._ENDS:
         assert "response" in theirs[name]

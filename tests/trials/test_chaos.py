@@ -4,11 +4,13 @@ import socket
 import threading
 from collections import Counter
 
+import pytest
+
 from syncstream import SseEvent, encode_sse, sse_stream, sse_stream_reconnecting
 from syncstream.testing import Script, ScriptedServer, cut, stall
 
 from ..support import A, eventually
-from . import isolated
+from . import isolated, size
 from .census import quick_session, sockets_and_threads
 
 EVENTS = 10_000
@@ -52,8 +54,9 @@ def chaos(seed):
     return {"exact": received == sent, "settled": settled, "faults": faults}
 
 
-def test_every_event_arrives_once_whole_and_in_order():
-    figures = isolated(chaos, 8)
+@pytest.mark.parametrize("seed", size([4], range(10)))
+def test_every_event_arrives_once_whole_and_in_order(seed):
+    figures = isolated(chaos, seed)
     assert figures["exact"]
     assert figures["settled"]
     assert sum(figures["faults"].values()) >= 500

@@ -5,6 +5,7 @@ import json
 import resource
 import time
 import tracemalloc
+from pathlib import Path
 
 import pytest
 import requests
@@ -19,7 +20,8 @@ from .fuzz import CORPUS, check_reply
 
 
 def survive(url, path, reader, options):
-    resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+    held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (held + 2**29, resource.RLIM_INFINITY))
     started, count = time.monotonic(), 0
     try:
         for _ in getattr(syncstream, reader)(requests.get(f"{url}/{path}", stream=True), **options):

@@ -97,7 +97,7 @@ def leaks(url, count):
         session.close()
 
     def memory():
-        gc.collect()
+        gc.collect(), gc.collect()  # the free-threaded build frees some objects a round late
         return tracemalloc.get_traced_memory()[0]
 
     session = quick_session()
