@@ -9,7 +9,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ._errors import StreamCancelled
+import requests
+
+from ._errors import StreamCancelled, StreamError
 from ._formats.sse import SseEvent, encode_sse
 from ._formats.text import dump_json
 from ._guard.limits import check_seconds
@@ -92,8 +94,7 @@ class Relay(Iterator[bytes]):
             raise StopIteration
         if failure is None:
             return _DONE
-        level = logging.INFO if isinstance(failure, StreamCancelled) else logging.ERROR
-        log.log(level, "a relayed stream failed", exc_info=failure)
+        _log(failure)
         return encode_sse(SseEvent(dump_json({"error": type(failure).__name__}), "stream_error"))
 
     def __aiter__(self) -> AsyncRelay:
@@ -133,6 +134,17 @@ class Relay(Iterator[bytes]):
             except Exception:
                 log.exception("a relay's on_end failed")
         return True
+
+
+def _log(error: Exception) -> None:
+    # The messages of requests' own errors hold the URL's query.
+    private = isinstance(error, requests.RequestException) and not isinstance(error, StreamError)
+    log.log(
+        logging.INFO if isinstance(error, StreamCancelled) else logging.ERROR,
+        "a relayed stream failed with %s",
+        type(error).__name__,
+        exc_info=None if private else error,
+    )
 
 
 def _encoded(source: Iterable[Any]) -> Iterator[bytes]:

@@ -17,6 +17,7 @@ from syncstream import (
     openai_chat_stream,
     relay,
     sse_stream,
+    sse_stream_reconnecting,
 )
 from syncstream.testing import cut, stall
 
@@ -72,6 +73,12 @@ def test_failure_follows_the_text_and_names_only_its_class(serve, ends, caplog):
     )
     assert isinstance(only(ends), IncompleteStream)
     assert "connection broke" in caplog.text
+
+
+def test_log_holds_no_query(caplog):
+    assert events(relay(sse_stream_reconnecting("http:///?key=secret")))
+    assert "InvalidURL" in caplog.text
+    assert "secret" not in caplog.text
 
 
 def test_item_that_cannot_be_sent_follows_those_that_can():

@@ -287,9 +287,9 @@ class Stream(Stoppable[T]):
         cause = self._causes[0]
         if not isinstance(cause, Stop):
             return f"stopped by {type(cause).__name__}"
-        return {Stop.END: "ended", Stop.GRACE: "ended", Stop.CLOSED: "closed"}.get(
-            cause, "timed out"
-        )
+        if cause in (Stop.END, Stop.GRACE):
+            return "ended"
+        return "closed" if cause is Stop.CLOSED else "timed out"
 
 
 def _is_cut(error: Exception) -> bool:

@@ -4,7 +4,9 @@
 """
 
 import copy
+import gc
 import http.client
+import inspect
 import io
 import json
 import random
@@ -12,12 +14,6 @@ import subprocess
 import sys
 import tempfile
 from types import SimpleNamespace
-
-if __name__ == "__main__":
-    import atheris
-
-    with atheris.instrument_imports(include=["syncstream"]):
-        import syncstream
 
 import syncstream
 from syncstream import StreamError
@@ -228,6 +224,11 @@ def main(seconds="600", *names):
         for name in names or TARGETS:
             subprocess.run([sys.executable, "-m", __spec__.name, seconds, name], check=True)
         return
+    import atheris
+
+    for function in gc.get_objects():  # the package was imported before this could hook imports
+        if inspect.isfunction(function) and str(function.__module__).startswith("syncstream"):
+            atheris.instrument_func(function)
     with tempfile.NamedTemporaryFile("w") as words:
         words.writelines('"' + "".join(f"\\x{b:02x}" for b in word) + '"\n' for word in WORDS)
         words.flush()
