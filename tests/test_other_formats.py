@@ -225,7 +225,8 @@ def test_responses_says_each_text_once_whichever_event_carries_it():
 
 def test_responses_that_completes_as_failed_is_an_error():
     end = response_event("completed", response={"status": "failed"})
-    drain(openai_responses_stream([end]), ProviderError)
+    for event in (end, response_event("failed")):
+        drain(openai_responses_stream([event]), ProviderError)
 
 
 @pytest.mark.parametrize(

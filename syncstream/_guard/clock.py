@@ -53,8 +53,9 @@ class Clock(Alarm):
         if idle_at == NEVER:
             self._idle_at = idle_at = now + self._left
         self._read_at = read_at = now + self._read_limit
+        wake_at = self.wake_at
         # Passed deadlines are noticed here too, because under gevent a flood starves the watchdog.
-        if idle_at < self.wake_at or read_at < self.wake_at or self.wake_at <= now:
+        if idle_at < wake_at or read_at < wake_at or self._end_at < wake_at or wake_at <= now:
             self.check(now)
 
     def end_read(self) -> None:

@@ -90,16 +90,21 @@ class _SocketBody(Source[bytes]):
     def __init__(self, raw: Any, lease: Lease) -> None:
         self._raw = raw
         self._lease = lease
-        self._watchdog = watchdog.current()  # a finalizer is no place to start a thread
+        self._adopt()
         self._closed = False
         self._shortcut = shortcut_for(raw, lease.transport)
         # A read that follows a socket timeout looks like a clean end, so the clock takes it over.
         self.socket_timeout = socket_timeout(lease)
         lease.transport.settimeout(None)
 
+    def _adopt(self) -> None:
+        """Make the socket this process's to shut down, though it may have come through a fork."""
+        self._lease.pid = os.getpid()
+        self._watchdog = watchdog.current()  # kept, as a finalizer is no place to start a thread
+
     def read(self) -> list[bytes] | None:
-        if not self._watchdog.serving:  # a forked child is reading, so the socket is now its own
-            self._watchdog, self._lease.pid = watchdog.current(), os.getpid()
+        if not self._watchdog.serving:
+            self._adopt()
         try:
             if self._shortcut is not None:
                 if (pieces := self._shortcut.read()) is not None:

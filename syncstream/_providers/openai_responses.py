@@ -109,7 +109,7 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
             extend(part, "annotations", [event.get("annotation")])
             self.progressed = True
         elif kind in _ENDS:
-            self._end(kind, expect(event.get("response"), dict))
+            self._end(kind, expect(event.get("response") or {}, dict))
         elif "response" in event:  # created, queued or in_progress, which say nothing yet
             if not self.ended:
                 keep(self._response, event["response"])
@@ -134,7 +134,7 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
 
     def _end(self, kind: str, response: Json) -> None:
         if kind == "response.failed" or response.get("status") == "failed" or is_error(response):
-            raise provider_error(response)
+            raise provider_error(response or kind)
         # Say what no earlier event did. Only the order within a type ties these to those items.
         streamed: dict[object, list[_Item]] = {}
         for item in reversed(by_index(self._items)):

@@ -70,16 +70,18 @@ def test_childs_copy_of_a_deadline_does_not_fire(serve, run_either):
     assert run_either(code, serve(A, pause(1.5), B).url) == ["ab"]
 
 
-def test_stream_that_a_child_takes_over_still_times_out(serve):
+def test_what_a_child_takes_over_still_times_out(serve):
     code = """
-        stream = sse_stream(get(), first_event_timeout=600, idle_timeout=0.1, total_timeout=60)
-        next(stream)
+        limits = {"first_event_timeout": 600, "idle_timeout": 0.1}
+        started, response = sse_stream(get(), **limits), open_stream("GET", URL)
+        next(started)
         if not (child := os.fork()):
-            print(ending(stream))
+            signal.alarm(20)
+            print(ending(started), ending(sse_stream(response, **limits)))
             sys.exit()
         os.waitpid(child, 0)
     """
-    assert run(code, serve(A, stall()).url) == ["IdleTimeout"]
+    assert run(code, serve(A, stall()).url) == ["IdleTimeout"] * 2
 
 
 def test_deadlines_hold_in_silence_and_in_a_flood(origin, run_either):
