@@ -96,6 +96,11 @@ def test_line_over_the_limit_follows_the_others():
     assert list(lines_of(b"12345", max_event_size=None)) == ["12345"]
 
 
+def test_utf16_line_over_the_limit_gives_one_error_however_it_is_cut():
+    for chunks in deliveries("too long\n".encode("utf-16")):
+        drain(lines_of(chunks, max_event_size=4), EventTooLarge)
+
+
 def test_no_way_of_cutting_changes_the_items():
     rng = random.Random(3)
     for _ in range(500):

@@ -53,7 +53,8 @@ class Parser(ABC, Generic[T]):
                 if self._at_start and lines:
                     self._at_start = False
                     lines[0] = lines[0].removeprefix(BOM_UTF8)
-                    self._check_first_line(lines[0])
+                    if is_utf16(lines[0]) and len(lines[0]) <= self.max_event_size:
+                        raise self._utf16_error()
                 if most > self.max_event_size:
                     self._parse_within_limit(lines, items)
                 else:
@@ -87,10 +88,6 @@ class Parser(ABC, Generic[T]):
             lines[0] = bytes(self._unfinished)
             self._unfinished.clear()
         self._unfinished += tail
-
-    def _check_first_line(self, line: bytes) -> None:
-        if is_utf16(line):
-            raise self._utf16_error()
 
     def _utf16_error(self) -> StreamError:
         return StreamError(UTF16_ADVICE)
