@@ -162,7 +162,7 @@ def test_cleared_timer_still_follows_cancel():
     assert timer.token.reason == "stop"
 
 
-@pytest.mark.parametrize("timeout", [None, 0])
+@pytest.mark.parametrize("timeout", [None, 0, -1])
 @pytest.mark.parametrize("parent", [None, CancelToken()])
 def test_without_a_timeout_the_token_is_cancel_itself(parent, timeout):
     with arm_pre_response_timeout(parent, timeout) as timer:

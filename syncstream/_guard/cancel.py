@@ -124,8 +124,10 @@ def arm_pre_response_timeout(
     """Start a timer for the wait before a response's headers, on any transport.
 
     The result's `token` fires when `cancel` does, or after `timeout` seconds with a
-    `ResponseTimeout` as its reason. With no timeout, `token` is `cancel` itself.
+    `ResponseTimeout` as its reason. With no positive timeout, `token` is `cancel` itself.
     """
     check_token(cancel)
+    if timeout is not None and timeout < 0:
+        timeout = None
     check_seconds("timeout", timeout)
     return PreResponseTimeout(cancel, timeout)
