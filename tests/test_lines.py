@@ -26,6 +26,7 @@ from .support import deliveries, drain, pieces
         ("a\u2028\x85\v\fb\n".encode(), ["a\u2028\x85\v\fb"]),
         (b"\xef\xbb\xbf\xef\xbb\xbfa\n\xef\xbb\xbf", ["\ufeffa", "\ufeff"]),
         (b"\xff\xfe\n", ["\ufffd\ufffd"]),
+        (b"\xef\xbb\xbf\xfe\xff\0\n", ["\ufffd\ufffd\0"]),
         (b"\xef\xbb\xbf", []),
         (b"", []),
     ],

@@ -52,9 +52,9 @@ class Parser(ABC, Generic[T]):
                 lines = self._split(data)
                 if self._at_start and lines:
                     self._at_start = False
-                    lines[0] = lines[0].removeprefix(BOM_UTF8)
                     if is_utf16(lines[0]) and len(lines[0]) <= self.max_event_size:
                         raise self._utf16_error()
+                    lines[0] = lines[0].removeprefix(BOM_UTF8)
                 if most > self.max_event_size:
                     self._parse_within_limit(lines, items)
                 else:
