@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from argparse import Namespace
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -120,7 +121,7 @@ def _data(argument: str) -> bytes:
     if not argument.startswith("@"):
         return os.fsencode(argument)
     content = sys.stdin.buffer.read() if argument == "@-" else Path(argument[1:]).read_bytes()
-    return content.removeprefix(b"\xef\xbb\xbf")
+    return content.removeprefix(BOM_UTF8)
 
 
 def _print(stream: Stoppable[Any], args: Namespace) -> None:

@@ -113,7 +113,7 @@ class SseParser(Parser[SseEvent]):
     def _parse(self, lines: list[bytes], items: list[SseEvent]) -> None:
         data, size, name, id, retry = self._block
         name_line, last_name = b"", ""  # the latest event line, which most streams repeat
-        new = object.__new__  # with the stores below, half the cost of calling SseEvent
+        new = object.__new__  # skips SseEvent's constructor, which is a Python call
         for line in lines:
             if not line:
                 if id is not None:

@@ -73,7 +73,7 @@ class Watchdog:
 
     def register(self, entry: _Entry) -> None:
         self._arrivals.append(entry)
-        # Waking a thread is a tenth of a short stream's cost, and most deadlines can wait.
+        # Waking a thread is dear for a short stream, and most deadlines can wait.
         if entry[0] < self._wake_at or len(self._arrivals) > _BATCH:
             self._jobs.put(None)
 

@@ -103,7 +103,7 @@ class ChunkShortcut:
             self._reply.chunk_left = self._left
 
 
-@functools.lru_cache(maxsize=1024)  # streams have few sizes, and int() is a third of the loop
+@functools.lru_cache(maxsize=1024)  # streams have few sizes, and a lookup beats a parse
 def _plain_size(line: bytes) -> int | None:
     """Return the size on a whole line that has nothing else, unless it marks the last chunk."""
     return (int(line, 16) or None) if _SIZE_LINE.fullmatch(line) else None

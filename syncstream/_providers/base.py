@@ -29,7 +29,7 @@ class Delta(NamedTuple):
 
 Tool = tuple[int | None, str | None, str | None]
 NO_TOOL: Tool = (None, None, None)
-_new = tuple.__new__  # half the cost of calling Delta
+_new = tuple.__new__  # skips Delta's constructor, which is a Python call
 
 
 def tool_label(index: int, id: object, name: object) -> Tool:
@@ -128,12 +128,12 @@ class Accumulator(ABC, Generic[T]):
         tool: Tool = NO_TOOL,
     ) -> None:
         """Add a fragment to the text at `target[key]`, and report it as a delta of this kind."""
+        if fragment is None:
+            return
         text = target.get(key)
         if type(text) is not Text:
-            if fragment is None:
-                return
             text = target[key] = Text(text)
-        if fragment is None or fragment == "":
+        if fragment == "":
             return
         self.progressed = True
         self.pieces += 1

@@ -20,9 +20,8 @@ class Text:
 
     def add(self, fragment: str) -> str:
         """Append a fragment, and return the whole characters that it adds."""
-        if self.held or not (
-            fragment.isascii() or fragment.isprintable()
-        ):  # no surrogate is either
+        # A surrogate is neither ASCII nor printable.
+        if self.held or not (fragment.isascii() or fragment.isprintable()):
             fragment, self.held = self.held + fragment, ""
             if "\ud800" <= fragment[-1:] <= "\udbff":
                 fragment, self.held = fragment[:-1], fragment[-1]
