@@ -6,7 +6,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import chart, peers, wide
+from . import chart, peers, stalls, wide
 from .contestants import Clients
 from .origin import origin
 
@@ -14,7 +14,7 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(peers.sse, peers.ndjson, peers.replies, peers.huge, peers.short, peers.imports),
-        *(wide.interfaces, wide.concurrent),
+        *(wide.interfaces, wide.concurrent, stalls.stalls),
     )
 }
 PACKAGES = (
