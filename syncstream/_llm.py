@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ._errors import InvalidJson
-from ._guard.options import StreamOptions
+from ._formats.sse import SseEvent
+from ._guard.options import ReplyOptions
 from ._providers.anthropic import AnthropicAccumulator, AnthropicMessage
 from ._providers.base import Delta
 from ._providers.gemini import GeminiAccumulator, GeminiResponse
+from ._providers.merge import Json
 from ._providers.ollama import OllamaAccumulator, OllamaResponse
 from ._providers.openai_chat import ChatCompletion, OpenAIChatAccumulator, ToolCall
 from ._providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
@@ -22,58 +24,78 @@ log = logging.getLogger("syncstream")
 
 
 def openai_chat_stream(
-    source: ReplySource, **options: Unpack[StreamOptions]
+    source: ReplySource, **options: Unpack[ReplyOptions]
 ) -> Reply[ChatCompletion]:
     """Read a reply from OpenAI's Chat Completions, or from a compatible server."""
-    return Reply(source, OpenAIChatAccumulator(), **options)
+    return Reply(source, OpenAIChatAccumulator, **options)
 
 
 def openai_responses_stream(
-    source: ReplySource, **options: Unpack[StreamOptions]
+    source: ReplySource, **options: Unpack[ReplyOptions]
 ) -> Reply[OpenAIResponse]:
     """Read a reply from OpenAI's Responses."""
-    return Reply(source, OpenAIResponsesAccumulator(), **options)
+    return Reply(source, OpenAIResponsesAccumulator, **options)
 
 
 def anthropic_stream(
-    source: ReplySource, **options: Unpack[StreamOptions]
+    source: ReplySource, **options: Unpack[ReplyOptions]
 ) -> Reply[AnthropicMessage]:
     """Read a reply from Anthropic's Messages."""
-    return Reply(source, AnthropicAccumulator(), **options)
+    return Reply(source, AnthropicAccumulator, **options)
 
 
-def gemini_stream(source: ReplySource, **options: Unpack[StreamOptions]) -> Reply[GeminiResponse]:
+def gemini_stream(source: ReplySource, **options: Unpack[ReplyOptions]) -> Reply[GeminiResponse]:
     """Read a reply from Gemini's `streamGenerateContent?alt=sse`."""
-    return Reply(source, GeminiAccumulator(), **options)
+    return Reply(source, GeminiAccumulator, **options)
 
 
-def ollama_stream(source: ReplySource, **options: Unpack[StreamOptions]) -> Reply[OllamaResponse]:
+def ollama_stream(source: ReplySource, **options: Unpack[ReplyOptions]) -> Reply[OllamaResponse]:
     """Read a reply from Ollama's `/api/chat` or `/api/generate`."""
-    return Reply(source, OllamaAccumulator(), **options)
+    return Reply(source, OllamaAccumulator, **options)
 
 
 def accumulate_anthropic_message(
-    events: ReplySource, **options: Unpack[StreamOptions]
+    events: ReplySource, **options: Unpack[ReplyOptions]
 ) -> AnthropicMessage:
     """Read an Anthropic stream to its end, and return the message."""
     return anthropic_stream(events, **options).result()
 
 
 def accumulate_openai_tool_calls(
-    events: ReplySource, **options: Unpack[StreamOptions]
+    events: ReplySource, **options: Unpack[ReplyOptions]
 ) -> list[ToolCall]:
     """Read an OpenAI chat stream to its end, and return the first choice's calls in index order.
 
-    An event that is not valid JSON is logged and skipped.
+    It stops at `[DONE]`, where it needs no finish reason if every call's arguments are whole JSON
+    or empty. An event that is not JSON is logged and skipped, but raises `InvalidJson` if it may
+    have held part of a call.
     """
-    completion = Reply(events, _SkipsBadJson(), **options).result()
+    completion = Reply(events, _Tolerant, **options).result()
     return completion["choices"][0]["message"].get("tool_calls") or []
 
 
-class _SkipsBadJson(OpenAIChatAccumulator):
+class _Tolerant(OpenAIChatAccumulator):
+    """Forgives whatever cannot have changed a tool call."""
+
     def feed(self, payload: object) -> list[Delta]:
+        if self.ended:
+            return []
         try:
             return super().feed(payload)
         except InvalidJson as error:
+            text = payload.data if isinstance(payload, SseEvent) else str(payload)
+            if "tool_calls" in text or (
+                text.lstrip().startswith('{"') and self._awaits_arguments()
+            ):
+                raise
             log.warning("skipping an event: %s", error)
             return []
+
+    def _awaits_arguments(self) -> bool:
+        calls = (choice.calls.latest for choice in self._choices.values())
+        begun = any(call is not None and not call.body[call.field] for call in calls)
+        return (begun and not self.finished) or not self._calls_are_whole()
+
+    def _merge_finish(self, choice: Any, entry: Json) -> None:
+        if entry["finish_reason"]:  # An empty one is not taken as a promise of more.
+            super()._merge_finish(choice, entry)

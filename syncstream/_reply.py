@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from json import JSONDecodeError
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._errors import IncompleteStream, ProviderError, StreamCancelled, StreamError
@@ -15,11 +16,12 @@ from ._formats.sse import SseParser
 from ._formats.text import parse_json
 from ._guard.iterate import Nested
 from ._guard.limits import GENERIC, OPENAI
-from ._guard.options import StreamOptions, check_options
-from ._guard.stopper import Stop
+from ._guard.options import ReplyOptions, StreamOptions, check_options
+from ._guard.stopper import Stop, Stopper
 from ._guard.stream import Stoppable, Stream, StreamStats
-from ._guard.watchdog import NEVER
+from ._guard.watchdog import Alarm, log
 from ._providers.base import Accumulator, Delta
+from ._providers.ending import Standing
 from ._providers.events import BareErrors
 from ._readers import ByteSource, Parsed, max_event_size, read
 
@@ -30,7 +32,6 @@ T = TypeVar("T")
 E = TypeVar("E", bound=StreamError | StreamCancelled)
 ReplySource = ByteSource | Iterable[Any]
 
-_AFTER_LAST_EVENT = 0.1  # seconds to wait for the end of the body, so the connection is reused
 _UNPARSABLE = (JSONDecodeError, UnicodeDecodeError)
 
 
@@ -41,10 +42,17 @@ class Reply(Stoppable[Delta], Generic[T]):
     """
 
     def __init__(
-        self, source: ReplySource, accumulator: Accumulator[T], **options: Unpack[StreamOptions]
+        self, source: ReplySource, format: type[Accumulator[T]], **given: Unpack[ReplyOptions]
     ) -> None:
-        self._accumulator = accumulator
+        check_options(given, ReplyOptions)
+        options: Any = dict(given)
+        self._accumulator = accumulator = format(require_finish=options.pop("require_finish", True))
         self._deltas: deque[Delta] = deque()  # of the latest event, still to be delivered
+        self._bare_errors = BareErrors()
+        self._doubt: _Doubt | None = None
+        self._broken = True  # until the stream has ended in some better way
+        self._over = False
+        self._last: list[Delta] = []  # that the accumulator held back until the end
         self._error: StreamError | None = None  # one that the stream itself does not keep
         try:
             self._stream = stream = _open(source, accumulator, options)
@@ -54,7 +62,8 @@ class Reply(Stoppable[Delta], Generic[T]):
         self._clock, self._judges_progress, self._judges_end = stream._lend_clock()
         self._parsed = _parsed_beneath(stream)
         if self._parsed is not None and isinstance(self._parsed.parser, SseParser):
-            self._parsed.parser.on_unknown_line = BareErrors().feed
+            self._parsed.parser.on_unknown_line = self._bare_errors.feed
+        self._connection = stream.response
 
     @property
     def finish_reason(self) -> str | None:
@@ -126,9 +135,10 @@ class Reply(Stoppable[Delta], Generic[T]):
             try:
                 deltas += self._take(wait)[1]
             except StopIteration:
-                if self._stream._stopper.halted or not (last := self._accumulator.finish()):
+                if self._stream._stopper.halted or not self._last:
                     raise
-                deltas += last
+                deltas += self._last
+                self._last = []
         return deltas.popleft()
 
     def _next_text(self, wait: bool) -> str:
@@ -151,15 +161,20 @@ class Reply(Stoppable[Delta], Generic[T]):
         if not wait and not stream._ready:
             clock.pause()
             raise _WouldWait
+        ending = accumulator.ending
         # Only now, and not at the finishing event: a slow loop body must not use up the grace
         # while content that would have cancelled it sits unread.
-        if (accumulator.finished or accumulator.ended) and self._judges_end:
-            clock.begin_grace(at_most=_AFTER_LAST_EVENT if accumulator.ended else NEVER)
-        pieces = accumulator.pieces
+        if (was_finished := ending.standing) and self._judges_end:
+            self._begin_wait()
         try:
             event = next(stream)
             try:
+                if stream.response is not self._connection:
+                    self._connection = stream.response
+                    accumulator.reconnected()
                 deltas = accumulator.feed(event)
+                if ending.refused:
+                    raise self._incomplete()
             except BaseException as error:
                 stream._fail(error)
         except (StopIteration, StreamError, StreamCancelled) as error:
@@ -167,18 +182,33 @@ class Reply(Stoppable[Delta], Generic[T]):
         else:
             if accumulator.progressed and self._judges_progress:
                 clock.progress()
-            if clock.in_grace and self._judges_end and not accumulator.ended:
-                has_more_to_say = accumulator.pieces > pieces or not accumulator.finished
-                if has_more_to_say:
+            has_more_to_say = accumulator.progressed or not ending.standing
+            if has_more_to_say and self._judges_end and not accumulator.ended:
+                self._doubt = None
+                if was_finished:
+                    stream._source.wind_down(False)
+                if clock.in_grace:
                     clock.cancel_grace()
             return event, deltas
         raise outcome
+
+    def _begin_wait(self) -> None:
+        ending, grace = self._accumulator.ending, self._stream._named.get("grace")
+        self._stream._source.wind_down(True)
+        if (seconds := ending.wait(grace)) is None:
+            return
+        if grace is not None or ending.standing >= Standing.FINISHED:
+            self._doubt = None
+            self._clock.begin_grace(at_most=seconds)
+        elif self._doubt is None:
+            self._doubt = _Doubt(self._stream._stopper, seconds)
 
     def _outcome(self, error: StopIteration | StreamError | StreamCancelled) -> Exception:
         """Decide what the end of the stream means for the reply."""
         if isinstance(error, StopIteration):
             if self._stream._causes[0] is Stop.CLOSED:
                 return error
+            self._end(broken=self._stream._was_cut or self._bare_errors.is_unfinished)
             return self._shortfall() or error
         parsed = self._parsed
         if parsed is not None and parsed.ended and isinstance(error.__cause__, _UNPARSABLE):
@@ -188,26 +218,56 @@ class Reply(Stoppable[Delta], Generic[T]):
             error = self._error = self._error or parsed.sniffer.error()  # no event came with it
         return self._with_partial(error)
 
+    def _end(self, *, broken: bool) -> None:
+        if not self._over:
+            self._over, self._broken = True, broken
+            if self._stream._causes[0] is Stop.GRACE and self._doubt is not None:
+                log.warning("the server went quiet after a doubtful finish; taking it as whole")
+            if not broken:
+                self._last = self._accumulator.finish()
+
     def _shortfall(self) -> StreamError | None:
         """Return the error for a reply that lacks its end, or `None` if it is whole."""
-        accumulator = self._accumulator
-        if accumulator.finished or accumulator.ended:
+        if self._accumulator.ending.is_whole(broken=self._broken):
             return None
-        if self._error is None:
-            how = "was closed" if self._stream._causes[0] is Stop.CLOSED else "ended"
-            events = self.stats.events
-            self._error = IncompleteStream(
-                f"the stream {how} after {events:,} event{'' if events == 1 else 's'}, before the "
-                f"end of a reply in the {accumulator.name} format. Retry the request, or if "
-                "no text came, check that the server speaks this format",
-                response=self.response,
-            )
+        self._error = self._error or self._incomplete()
         return self._with_partial(self._error)
+
+    def _incomplete(self) -> StreamError:
+        ending, events = self._accumulator.ending, self.stats.events
+        after = f"after {events:,} event{'' if events == 1 else 's'}"
+        if ending.refused and ending.choices:
+            message = (
+                f"the stream sent its last event {after}, but the model had not finished. "
+                "Retry the request, or pass require_finish=False if this server never says so"
+            )
+        else:
+            how = "was closed" if self._stream._was_closed() else "ended"
+            message = (
+                f"the stream {how} {after}, before the end of a reply in the "
+                f"{self._accumulator.name} format. Retry the request"
+            )
+        return IncompleteStream(message, response=self.response)
 
     def _with_partial(self, error: E) -> E:
         if error.partial is None:
             error.partial = self.snapshot()
         return error
+
+
+class _Doubt(Alarm):
+    """Ends the stream quietly some time after a doubtful finish, while the usual limits go on."""
+
+    def __init__(self, stopper: Stopper, seconds: float) -> None:
+        self._stopper = stopper
+        self._deadline = monotonic() + seconds
+        self.check(monotonic())
+
+    def deadline(self) -> float:
+        return self._deadline
+
+    def expire(self, now: float) -> None:
+        self._stopper.stop(Stop.GRACE)
 
 
 class _WouldWait(Exception):

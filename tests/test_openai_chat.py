@@ -12,8 +12,12 @@ from .samples import call
 from .support import chunk, drain, say, sse
 
 
+def reply_to(*events):
+    return openai_chat_stream([*events, "[DONE]"], require_finish=False)
+
+
 def result(*events):
-    return openai_chat_stream([*events, "[DONE]"]).result()
+    return reply_to(*events).result()
 
 
 def message(*deltas):
@@ -47,8 +51,8 @@ CALLS = {
     ),
     "an empty fragment": ([call(0, "", "", "", type="function")], []),
     "interleaved by id": (
-        [call(0, "a", "f", "{"), call(0, "b", "g", "["), call(0, "a", None, "}")],
-        [("a", "f", "{}"), ("b", "g", "[")],
+        [call(0, "a", "f", "{"), call(0, "b", "g", "[]"), call(0, "a", None, "}")],
+        [("a", "f", "{}"), ("b", "g", "[]")],
     ),
     "a new id on each fragment": (
         [call(0, "a", "f", "{"), call(0, "b", "", "}")],
@@ -79,7 +83,7 @@ def test_tool_calls(events, expected):
 
 
 def test_deltas_tell_calls_at_one_index_apart():
-    deltas = openai_chat_stream([call(5, "a", "f"), call(5, "b", "g", "{}"), "[DONE]"])
+    deltas = reply_to(call(5, "a", "f"), call(5, "b", "g", "{}"))
     assert list(deltas) == [
         Delta("tool_call", "", 0, 0, "a", "f"),
         Delta("tool_call", "{}", 0, 1, "b", "g"),
@@ -162,7 +166,7 @@ def test_reasoning_under_several_names_is_said_once():
         chunk({"reasoning": "r", "reasoning_content": "r", "reasoning_details": details}),
         chunk({"reasoning_details": details}),
     ]
-    assert list(openai_chat_stream([*events, "[DONE]"])) == [Delta("reasoning", "r")] * 2
+    assert list(reply_to(*events)) == [Delta("reasoning", "r")] * 2
 
 
 def test_reasoning_details_merge_by_index_and_type_but_encrypted_ones_stand_alone():
@@ -200,7 +204,7 @@ def test_content_parts_join_with_their_neighbours():
 
     image = {"type": "image_url", "image_url": "u"}
     contents = ["", [thinking("a")], [thinking("b"), image, image], "c", "d"]
-    reply = openai_chat_stream([*map(say, contents), "[DONE]"])
+    reply = reply_to(*map(say, contents))
     assert [d.kind for d in reply] == ["reasoning", "reasoning", "text", "text"]
     assert reply.result()["choices"][0]["message"]["content"] == [
         thinking("ab"),

@@ -145,7 +145,7 @@ def test_responses_says_text_that_came_without_deltas(done_events):
 
 
 def parts(*sent):
-    events = [*map(candidate, sent), {"candidates": [{"finishReason": "STOP"}]}]
+    events = [*map(candidate, sent), {"candidates": [{"finishReason": "MAX_TOKENS"}]}]
     return gemini_stream(events).result()["candidates"][0]["content"]["parts"]
 
 

@@ -43,6 +43,28 @@ def comparable(result, family):
     return {key: result.get(key) for key in ("id", "model", "created", "usage", "choices")}
 
 
+def content_of(event):
+    """Return what an event says, by the providers' documents and none of the package's code."""
+    deltas = [choice.get("delta") or {} for choice in event.get("choices") or []]
+    parts = [
+        p for c in event.get("candidates") or [] for p in c.get("content", {}).get("parts", [])
+    ]
+    if event.get("type") in ("content_block_start", "content_block_delta"):
+        return [event]
+    if str(event.get("type")).endswith((".delta", "output_item.added")):
+        return [event]
+    said = [
+        *deltas,
+        *parts,
+        *([event["message"], event] if "done" in event and "message" in event else []),
+    ]
+    keys = ("content", "refusal", "reasoning", "reasoning_content", "tool_calls", "thinking")
+    keys += ("text", "functionCall", "executableCode", "codeExecutionResult")
+    return [each[key] for each in said for key in keys if each.get(key)] or (
+        "done" in event and event.get("response")
+    )
+
+
 def finishes(line):
     """Judge a line by the providers' documents, with none of the package's code."""
     text = line.decode().removeprefix("data:").strip()
@@ -55,6 +77,7 @@ def finishes(line):
         or event.get("promptFeedback", {}).get("blockReason")
         or event.get("type") in ("message_delta", "response.completed", "response.incomplete")
         or event.get("done")
+        or ("choices" in event and event.get("usage") and not content_of(event))
     )
 
 

@@ -248,14 +248,14 @@ def test_slow_loop_body_does_not_use_up_the_grace(serve):
 
 
 def test_last_event_waits_only_briefly_for_the_end(serve):
-    server = serve(sse(say("a"), "[DONE]"), stall())
+    server = serve(FINISHED + sse("[DONE]"), stall())
     with takes(0.1):
         assert content(openai_chat_stream(get(server), grace=10 * PATIENCE)) == "a"
     assert saw_disconnect(server)
 
 
 def test_connection_is_reused_after_the_last_event(serve, session):
-    server = serve(sse(say("a"), "[DONE]"), pause(0.01))
+    server = serve(FINISHED + sse("[DONE]"), pause(0.01))
     for _ in range(5):
         assert content(openai_chat_stream(session.get(server.url, stream=True))) == "a"
     # The wait is a fixed 0.1 s, which a busy machine can miss now and then.
@@ -263,7 +263,9 @@ def test_connection_is_reused_after_the_last_event(serve, session):
 
 
 def test_iterators_share_one_position_and_snapshots_are_copies():
-    reply = openai_chat_stream(sse(*map(say, "abcd"), say("x", index=1), "[DONE]"))
+    reply = openai_chat_stream(
+        sse(*map(say, "abcd"), say("x", index=1, finish="stop"), chunk(finish="stop"))
+    )
     assert next(reply).text == "a"
     reply.snapshot()["choices"][0]["message"].clear()
     assert next(reply.iter_text()) == "b"

@@ -47,3 +47,20 @@ def printable(text: str) -> str:
 def is_utf16(first_line: bytes) -> bool:
     # The mark alone could be two bad bytes in UTF-8 text.
     return first_line.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and 0 in first_line
+
+
+class Nesting:
+    """Follows how deeply JSON is nested as its fragments arrive, so that it is parsed only once."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self._in_string = False
+        self._backslash = ""  # one that ended the latest fragment, and escapes what follows
+
+    def feed(self, fragment: str) -> None:
+        text = (self._backslash + fragment).replace("\\\\", "").replace('\\"', "")
+        self._backslash = "\\" if text.endswith("\\") else ""
+        between_quotes = text.split('"')
+        bare = "".join(between_quotes[self._in_string :: 2])
+        self._in_string ^= len(between_quotes) % 2 == 0
+        self.depth += bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")

@@ -27,6 +27,12 @@ class StreamOptions(GuardOptions, total=False):
     max_event_size: int | None
 
 
+class ReplyOptions(StreamOptions, total=False):
+    """The keyword arguments that every reply takes."""
+
+    require_finish: bool
+
+
 def check_options(options: Mapping[str, Any], allowed: type = StreamOptions) -> None:
     """Refuse a bad option under the name that the caller typed."""
     for name, value in options.items():

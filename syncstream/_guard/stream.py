@@ -96,7 +96,7 @@ class Stream(Stoppable[T]):
         self._ready: deque[T] = deque()
         self._unjudged: deque[T] = deque()  # predicates see an item just before the caller does
         self._driven = False  # whether a Reply judges progress
-        self._exhausted = False
+        self._exhausted = self._was_cut = False
         self._error: Exception | None = None
         self._received = 0
         self._time_to_first_event: float | None = None
@@ -204,8 +204,10 @@ class Stream(Stoppable[T]):
         try:
             items = self._source.read()
         except Exception as error:
-            if not (clock.in_grace and _is_cut(error)):
+            expired = self._causes[:1] == [Stop.GRACE]
+            if not ((clock.in_grace or expired) and _is_cut(error)):
                 raise
+            self._was_cut = not expired
             items = None
         if items is None:
             self._exhausted = True

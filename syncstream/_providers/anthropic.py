@@ -1,10 +1,11 @@
 """Anthropic's Messages."""
 
 from contextlib import suppress
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from .._formats.text import dump_json, parse_json
 from .base import Accumulator, Kind, Tool
+from .events import second_generation
 from .merge import Json, expect, extend, index_of, keep, plain, without
 
 
@@ -64,17 +65,12 @@ class _Block:
 class AnthropicAccumulator(Accumulator[AnthropicMessage]):
     name = "Anthropic"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         self._fields: Json = {"type": "message", "role": "assistant", "stop_reason": None}
         self._usage: Json = {}
         self._blocks: list[tuple[int, _Block]] = []
         self._open: dict[int, _Block] = {}  # the latest block at each index
-        self._started = False
-
-    @property
-    def finish_reason(self) -> str | None:
-        return self._fields["stop_reason"] or None
 
     @property
     def usage(self) -> Json | None:
@@ -96,7 +92,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         return message
 
     def _merge(self, event: Json) -> None:
-        kind, pieces = event.get("type"), self.pieces
+        kind = event.get("type")
         if kind == "content_block_delta":
             self._merge_delta(index_of(event), expect(event.get("delta"), dict))
         elif kind == "content_block_start":
@@ -107,39 +103,47 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
                 block.stopped, block.withdrawn = True, event.get("incomplete") is True
         elif kind == "message_start":
             message = expect(event.get("message"), dict)
-            self._merge_message(without(message, "content"))
+            known, id = self._fields.get("id"), message.get("id")
+            if known and id and id != known:
+                raise second_generation()
             for index, whole in enumerate(expect(message.get("content") or [], list)):
                 self._start_block(index, expect(whole, dict)).stopped = True
+            self._merge_message(without(message, "content"))
         elif kind == "message_delta":
             delta = expect(event.get("delta") or {}, dict)
             self._merge_message({**delta, **without(event, "type", "delta")})
         elif kind == "message_stop":
-            self.ended = self._started
-        if self.pieces > pieces and kind != "message_start":
-            self.finished = False
+            if self.ending.choices and all(block.stopped for block in self._open.values()):
+                self.ending.finish(0, plain_stop=True)
+            self.ending.last_event()
 
     def _merge_message(self, fields: Json) -> None:
-        self._started = True
+        self.ending.choice(0)
         keep(self._usage, fields.get("usage") or {})
-        if expect(fields.get("stop_reason") or "", str):
-            self.progressed |= not self.finished
-            self.finished = True
         keep(self._fields, fields)
+        if reason := expect(fields.get("stop_reason") or "", str):
+            self._fields["stop_reason"] = self._finish(0, reason, fields)
+        if fields.get("usage"):
+            self.ending.usage(beside_choices=False)
 
     def _start_block(self, index: int, fields: Json) -> _Block:
         block = self._open[index] = _Block()
         self._blocks.append((index, block))
-        self._started = True
-        self._count_piece()
         block.fields = without(fields, *_SPOKEN)
         for key, kind in _SPOKEN.items():
             self._join(block.fields, key, fields.get(key), kind)
-        if expect(fields.get("type"), str).endswith("tool_use"):
+        self._had_content("reasoning" if "thinking" in expect(fields.get("type"), str) else "text")
+        if fields["type"].endswith("tool_use"):
             given = fields.get("input")
             self._say("tool_call", dump_json(given) if given else "", 0, self._tool_of(block))
+            self._note_who_runs(block)
         elif fields["type"] == "fallback":
             keep(self._fields, {"model": (fields.get("to") or {}).get("model")})
         return block
+
+    def _note_who_runs(self, block: _Block) -> None:
+        if block.fields["type"] != "tool_use":  # server_tool_use, mcp_tool_use and the like
+            self._had_content("provider_tool")
 
     def _tool_of(self, block: _Block) -> Tool:
         if block.tool is None:
@@ -159,6 +163,8 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         elif kind == "input_json":
             fragment, tool = delta.get("partial_json"), self._tool_of(block)
             self._join(block.fields, "partial_json", fragment, "tool_call", 0, tool)
+            if fragment:
+                self._note_who_runs(block)
         elif kind == "citations":
             extend(block.fields, "citations", [expect(delta.get("citation"), dict)])
             self.progressed = True

@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from .._errors import InvalidJson, excerpt
+from .._formats.sse import SseEvent
 from .._formats.text import well_formed
-from .events import DONE, is_error, payload_of, provider_error
+from .ending import Ending, Standing
+from .events import DONE, failed_finish, is_error, payload_of, provider_error
 from .merge import Json, Text, expect, plain
+from .reasons import meaning_of
 
 T = TypeVar("T")
 Kind = Literal["text", "reasoning", "refusal", "tool_call"]
@@ -43,41 +46,67 @@ def _label(value: object) -> str | None:
 class Accumulator(ABC, Generic[T]):
     """Builds a provider's non-streaming JSON from its events, in linear time.
 
-    A format implements `_merge` and `_message`, and keeps the three flags up to date.
+    A format implements `_merge` and `_message`. It passes content through `_join`, `_say` or
+    `_had_content`, and finish reasons through `_finish`, which all report to `ending`.
     """
 
     name: ClassVar[str]
     framing: ClassVar[Literal["sse", "ndjson"]] = "sse"
     uses_openai_variables: ClassVar[bool] = False
+    may_omit_finish: ClassVar[bool] = False
 
-    def __init__(self) -> None:
+    def __init__(self, *, require_finish: bool = True) -> None:
         self.progressed = False
         """The latest event was progress: not a ping, an empty delta or a bare role."""
-        self.finished = False
-        """Every choice has a finish reason, with no content since."""
-        self.ended = False
-        """The format's last event has come."""
-        self.pieces = 0
-        """How many pieces of content have come, whether or not they made a delta."""
+        self.ending = Ending(may_omit_finish=self.may_omit_finish, require_finish=require_finish)
+        self._reasons: dict[int, str] = {}  # of each choice
         self._deltas: list[Delta] = []
         self._tools: dict[int, int] = {}  # the latest tool_index of each choice
         self._halves: dict[Text, Delta] = {}
+        self._from_sdk = False
+
+    @property
+    def finished(self) -> bool:
+        """Whether every choice has finished, with no content since."""
+        return self.ending.standing is not Standing.UNFINISHED
+
+    @property
+    def ended(self) -> bool:
+        """Whether the format's last event has come, after a finish."""
+        return self.ending.standing is Standing.ENDED
+
+    @property
+    def finish_reason(self) -> str | None:
+        """The provider's own value, for the first choice."""
+        return self._reasons.get(self.first_choice) or None
+
+    @property
+    def first_choice(self) -> int:
+        """The lowest index that has been seen. Some servers give their only choice the index 1."""
+        choices = self.ending.choices
+        return 0 if 0 in choices else min(choices.copy(), default=0)
 
     def feed(self, payload: object) -> list[Delta]:
         """Take one event (a parsed dict, an `SseEvent` or an SDK object), and return its deltas.
 
-        Raises `ProviderError` if it is an error, and `InvalidJson` if its content is unreadable.
+        Raises `ProviderError` if it is an error, `InvalidJson` if its content is unreadable, and
+        `IncompleteStream` if it begins a second reply.
         """
         self.progressed = False
         deltas: list[Delta] = []
         self._deltas = deltas
         event = payload_of(payload)
+        if not isinstance(event, str):
+            self._raise_if_error(event)
+        if self.ending.standing is Standing.ENDED:
+            return deltas  # Only an error can change a reply after its last event.
+        self.ending.next_event()
         if isinstance(event, str):
             if event == DONE:
                 self._done()
             return deltas
-        if is_error(event):
-            raise provider_error(event)
+        if type(payload) is not SseEvent:
+            self._from_sdk = hasattr(payload, "model_dump")
         try:
             self._merge(event)
         except (TypeError, AttributeError, ValueError, RecursionError) as error:
@@ -88,20 +117,22 @@ class Accumulator(ABC, Generic[T]):
             ) from error
         return deltas
 
+    def reconnected(self) -> None:
+        """Note that the next event is the first of a new connection, which may start afresh."""
+
     def finish(self) -> list[Delta]:
-        """Return a U+FFFD for each half of a surrogate pair whose other half never came."""
+        """Take the clean end of the events, and return the deltas that were held back until then.
+
+        Half of a surrogate pair whose other half never came is a U+FFFD.
+        """
+        deltas = self.feed(DONE) if self._from_sdk else []  # SDKs swallow it
         halves, self._halves = self._halves, {}
-        return [delta for text, delta in halves.items() if text.held]
+        return deltas + [delta for text, delta in halves.items() if text.held]
 
     def snapshot(self) -> T:
         """Return the message so far, as a copy."""
         message: T = plain(self._message())
         return message
-
-    @property
-    @abstractmethod
-    def finish_reason(self) -> str | None:
-        """The provider's own value, for the first choice."""
 
     @property
     @abstractmethod
@@ -115,6 +146,10 @@ class Accumulator(ABC, Generic[T]):
     def _message(self) -> Json:
         """Return the message, which may hold `Text` and need not be a copy."""
 
+    def _raise_if_error(self, event: Json) -> None:
+        if is_error(event):
+            raise provider_error(event)
+
     def _done(self) -> None:
         """`[DONE]` came. Gateways add it to any stream, even a broken one, so it proves nothing."""
 
@@ -123,11 +158,13 @@ class Accumulator(ABC, Generic[T]):
         target: Json,
         key: str,
         fragment: Any,
-        kind: Kind | None = None,
+        kind: Kind,
         choice: int = 0,
         tool: Tool = NO_TOOL,
+        *,
+        silent: bool = False,
     ) -> None:
-        """Add a fragment to the text at `target[key]`, and report it as a delta of this kind."""
+        """Add a fragment to the text at `target[key]`, and unless `silent` make a delta of it."""
         if fragment is None:
             return
         text = target.get(key)
@@ -135,10 +172,10 @@ class Accumulator(ABC, Generic[T]):
             text = target[key] = Text(text)
         if fragment == "":
             return
-        self.progressed = True
-        self.pieces += 1
         added = text.add(fragment)
-        if kind is not None:
+        self.progressed = True
+        self.ending.content(choice, kind)
+        if not silent:
             if added:
                 self._deltas.append(_new(Delta, (kind, added, choice) + tool))  # noqa: RUF005
             if text.held:
@@ -146,12 +183,24 @@ class Accumulator(ABC, Generic[T]):
 
     def _say(self, kind: Kind, text: str, choice: int = 0, tool: Tool = NO_TOOL) -> None:
         """Report something that arrived whole, or the opening of a tool call."""
-        self._count_piece()
+        self._had_content(kind, choice)
         self._deltas.append(Delta(kind, well_formed(text), choice, *tool))
 
-    def _count_piece(self) -> None:
+    def _had_content(self, kind: str, choice: int = 0) -> None:
+        """Report content that makes no delta."""
         self.progressed = True
-        self.pieces += 1
+        self.ending.content(choice, kind)
+
+    def _finish(self, choice: int, reason: str, sent: Json) -> str:
+        """Report a finish reason that came in `sent`, and return the one that now stands."""
+        meaning = meaning_of(reason)
+        if meaning == "failure":
+            self._reasons[choice] = reason
+            raise failed_finish(reason, sent)
+        if meaning != "stop" or choice not in self._reasons:
+            self._reasons[choice] = reason  # A bare stop says less than any reason before it.
+        self.progressed |= self.ending.finish(choice, plain_stop=meaning == "stop")
+        return self._reasons[choice]
 
     def _next_tool(self, id: object, name: object, choice: int = 0) -> Tool:
         """Label a call that has just opened."""

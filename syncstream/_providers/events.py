@@ -1,16 +1,14 @@
 """From whatever carries an event to its payload, and the errors that providers send as events."""
 
-import re
 from typing import Any
 
-from .._errors import ProviderError, excerpt
+from .._errors import IncompleteStream, ProviderError, excerpt
 from .._formats.sse import SseEvent
-from .._formats.text import parse_json
+from .._formats.text import Nesting, parse_json
 from .merge import Json
 
 DONE = "[DONE]"
 _LONGEST_BARE_ERROR = 1024 * 1024
-_STRING = re.compile(rb'"[^"]*"')
 
 
 def payload_of(event: object) -> Json | str:
@@ -27,7 +25,7 @@ def payload_of(event: object) -> Json | str:
     if isinstance(event, str):
         return payload_of(SseEvent(event))
     if hasattr(event, "model_dump"):
-        return payload_of(dump_model(event))
+        return payload_of(dump_model(_unwrapped(event), keep_nulls=True))
     if event is None or isinstance(event, (list, int, float)):
         return ""  # JSON, but no event of any format
     raise TypeError(
@@ -36,11 +34,22 @@ def payload_of(event: object) -> Json | str:
     )
 
 
-def dump_model(model: Any) -> Any:
-    """Return an SDK's object as the JSON that it was on the wire."""
+def _unwrapped(model: Any) -> Any:
+    """Take an event out of its envelope: `data` in Mistral's SDK, `chunk` in OpenAI's helper."""
+    fields = getattr(model, "__dict__", {})
+    if fields.get("type") == "chunk":
+        inner = fields.get("chunk")
+    else:
+        inner = fields.get("data") if len(fields) == 1 else None
+    return inner if hasattr(inner, "model_dump") else model
+
+
+def dump_model(model: Any, *, keep_nulls: bool = False) -> Any:
+    """Return an SDK's object as JSON. With `keep_nulls`, those that the server sent stay."""
     if not hasattr(model, "model_fields_set"):  # not pydantic, so it may take no options
         return model.model_dump()
-    return model.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+    leave_out = {"exclude_unset" if keep_nulls else "exclude_none": True}
+    return model.model_dump(mode="json", by_alias=True, warnings=False, **leave_out)
 
 
 def is_error(payload: Json) -> bool:
@@ -62,12 +71,31 @@ def provider_error(sent: Any) -> ProviderError:
     )
 
 
+def failed_finish(reason: str, sent: Any) -> ProviderError:
+    """Make the error for a finish reason that reports a failure. `sent` is what carried it."""
+    return ProviderError(
+        f"the provider ended the reply with the finish reason {excerpt(reason)}", payload=sent
+    )
+
+
+def second_generation() -> IncompleteStream:
+    return IncompleteStream(
+        "the server began the reply again before it had finished, and two replies cannot be "
+        "joined; the first is in this error's partial, so retry the request"
+    )
+
+
 class BareErrors:
     """Finds an error among the lines that SSE ignores: bare JSON, or a field named `error`."""
 
     def __init__(self) -> None:
         self._text = bytearray()
-        self._depth = 0
+        self._nesting = Nesting()
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether some bare JSON has begun, and may yet turn out to be an error."""
+        return bool(self._text)
 
     def feed(self, line: bytes) -> None:
         if line.startswith(b"error:"):
@@ -75,13 +103,10 @@ class BareErrors:
         if not self._text and not line.lstrip().startswith(b"{"):
             return
         self._text += line
-        # No string spans lines, so braces can be counted line by line and the whole parsed once.
-        bare = _STRING.sub(b"", line.replace(b"\\\\", b"").replace(b'\\"', b""))
-        self._depth += bare.count(b"{") - bare.count(b"}")
-        if self._depth <= 0 or len(self._text) > _LONGEST_BARE_ERROR:
+        self._nesting.feed(line.decode("utf-8", "replace"))
+        if self._nesting.depth <= 0 or len(self._text) > _LONGEST_BARE_ERROR:
             value = _parsed_or_text(self._text.decode("utf-8", "replace"))
-            self._text.clear()
-            self._depth = 0
+            self._text, self._nesting = bytearray(), Nesting()
             if isinstance(value, dict) and is_error(value):
                 raise provider_error(value)
 

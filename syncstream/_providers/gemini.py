@@ -35,6 +35,8 @@ class GeminiResponse(TypedDict, total=False):
 
 
 _TOP_FIELDS = ("candidates", "promptFeedback", "usageMetadata")
+_PROVIDER_CALLS = ("executableCode", "toolCall")  # the parts that call a tool which Google runs
+_LABELS = {"thought", "thoughtSignature"}  # a part with only these has no content
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]|\["([^"]*)"\]""")
 
 
@@ -59,17 +61,10 @@ class _Candidate:
 class GeminiAccumulator(Accumulator[GeminiResponse]):
     name = "Gemini"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         self._fields: Json = {}
         self._candidates: dict[int, _Candidate] = {}
-        self._unfinished: set[int] = set()
-        self._block_reason: str | None = None
-
-    @property
-    def finish_reason(self) -> str | None:
-        candidates = by_index(self._candidates)
-        return (candidates and candidates[0].fields.get("finishReason")) or self._block_reason
 
     @property
     def usage(self) -> Json | None:
@@ -85,31 +80,27 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         keep(self._fields, without(event, "candidates", "sdkHttpResponse"))  # the SDK adds that
         for entry in expect(event.get("candidates") or [], list):
             self._merge_candidate(entry)
-        if reason := _reason((event.get("promptFeedback") or {}).get("blockReason")):
-            self._block_reason = reason
-            self.progressed = True
-        self.finished = not self._unfinished and bool(self._candidates or self._block_reason)
+        feedback = event.get("promptFeedback") or {}
+        if (reason := _reason(feedback.get("blockReason"))) and not self._candidates:
+            self._finish(0, reason, feedback)
+        if event.get("usageMetadata"):
+            self.ending.usage(beside_choices=bool(event.get("candidates")))
 
     def _merge_candidate(self, entry: Json) -> None:
         index = index_of(entry)
         candidate = self._candidates.get(index)
         if candidate is None:
             candidate = self._candidates[index] = _Candidate(index)
-            self._unfinished.add(index)
+            self.ending.choice(index)
         reason = _reason(entry.get("finishReason"))
         keep(candidate.fields, without(entry, "content", "citationMetadata", "finishReason"))
         absorb(candidate.citations, entry.get("citationMetadata") or {})
         content = entry.get("content") or {}
         keep(candidate.content, without(content, "parts"))
-        pieces = self.pieces
         for part in expect(content.get("parts") or [], list):
             self._merge_part(candidate, expect(part, dict))
         if reason:
-            candidate.fields["finishReason"] = reason
-            self.progressed |= index in self._unfinished
-            self._unfinished.discard(index)
-        elif self.pieces > pieces:
-            self._unfinished.add(index)
+            candidate.fields["finishReason"] = self._finish(index, reason, entry)
 
     def _merge_part(self, candidate: _Candidate, part: Json) -> None:
         parts = candidate.parts
@@ -118,7 +109,9 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         elif part.get("text") is None:
             if part:
                 parts.append(part)
-                self._count_piece()
+                if not part.keys() <= _LABELS:
+                    is_call = any(part.get(key) is not None for key in _PROVIDER_CALLS)
+                    self._had_content("provider_tool" if is_call else "text", candidate.index)
         elif expect(part["text"], str) or part.get("thoughtSignature"):
             if not (parts and _joins(parts[-1], part)):
                 parts.append({})
@@ -144,7 +137,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         for piece in expect(sent.get("partialArgs") or [], list):
             call["args"] = call.get("args") or {}
             _assign(call["args"], piece)
-            self._count_piece()
+            self._had_content("tool_call", candidate.index)
         if not sent.get("willContinue"):
             self._close_call(candidate)
 

@@ -1,6 +1,6 @@
 """Ollama's own `/api/chat` and `/api/generate`."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from .._formats.text import dump_json
 from .base import Accumulator
@@ -30,14 +30,10 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
     name = "Ollama"
     framing = "ndjson"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         self._fields: Json = {}
         self._chat: Json = {}
-
-    @property
-    def finish_reason(self) -> str | None:
-        return self._fields.get("done_reason") or None
 
     @property
     def usage(self) -> Json | None:
@@ -63,7 +59,8 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
         if event.get("logprobs"):
             extend(self._fields, "logprobs", event["logprobs"])
         if event.get("done") is True or reason:
-            self.progressed = self.finished = self.ended = True
+            self._finish(0, reason, event)
+            self.ending.last_event()
 
     def _merge_message(self, message: Json) -> None:
         self._join(self._chat, "thinking", message.get("thinking"), "reasoning")

@@ -1,8 +1,6 @@
 """Which tool call a fragment of OpenAI's chat belongs to. Compatible servers disagree on this."""
 
-from contextlib import suppress
-
-from .._formats.text import parse_json
+from .._formats.text import Nesting, parse_json
 from .base import Tool, tool_label
 from .merge import Json, Text, expect, index_of
 
@@ -17,7 +15,9 @@ class Call:
         self.field = _ARGUMENTS[kind]
         self.fields: Json = {"id": "", "type": kind}
         self.body: Json = {"name": "", self.field: Text()}
-        self._parse_at = 0
+        self._nesting = Nesting()
+        self._scanned = 0  # how many fragments `_nesting` has seen
+        self._parses: bool | None = None  # None until the outermost bracket has closed
 
     def label(self) -> Tool:
         return tool_label(self.position, self.fields["id"], self.body["name"])
@@ -34,16 +34,30 @@ class Call:
         if name != self.body["name"]:
             return True
         opens = str(body.get(self.field) or "").startswith("{")
-        return not id and (opens or index is None) and self._is_complete()
+        return not id and (opens or index is None) and self._is_json()
 
-    def _is_complete(self) -> bool:
+    def is_whole(self) -> bool:
+        """Return false while a function's arguments have begun and are not yet whole JSON."""
         parts = self.body[self.field].parts
-        if len(parts) >= self._parse_at and parts[-1:] and parts[-1].rstrip().endswith("}"):
-            self._parse_at = len(parts) * 9 // 8  # a growing gap keeps the parsing linear
-            with suppress(ValueError):
-                parse_json("".join(parts))
-                return True
-        return False
+        return self.kind != "function" or all(map(str.isspace, parts)) or self._is_json()
+
+    def _is_json(self) -> bool:
+        """This may be asked after every fragment, so it parses only when the brackets balance."""
+        parts = self.body[self.field].parts
+        fresh = "".join(parts[self._scanned :])
+        self._scanned = len(parts)
+        if self._parses is not None:  # Once the JSON has closed, only spaces may follow it.
+            self._parses &= not fresh.strip()
+            return self._parses
+        self._nesting.feed(fresh)
+        if self._nesting.depth > 0 or not fresh.strip():
+            return False
+        try:
+            parse_json("".join(parts))
+            self._parses = True
+        except (ValueError, RecursionError):
+            self._parses = False
+        return self._parses
 
 
 class Calls:
@@ -53,6 +67,11 @@ class Calls:
         self._calls: list[Call] = []
         self._latest: dict[int | None, Call] = {}  # at each index; at None, of them all
         self._by_id: dict[str, Call] = {}
+
+    @property
+    def latest(self) -> Call | None:
+        """The call that had the latest fragment."""
+        return self._latest.get(None)
 
     def find(self, fragment: Json) -> Call | None:
         """Return the fragment's call, opening one if need be; or `None` if it says nothing."""

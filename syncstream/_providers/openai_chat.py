@@ -4,7 +4,7 @@ from typing import Any, TypedDict
 
 from .._formats.text import dump_json
 from .base import Accumulator, Kind
-from .events import provider_error
+from .events import provider_error, second_generation
 from .merge import (
     Json,
     absorb,
@@ -71,6 +71,9 @@ _TEXT_FIELDS: dict[str, Kind] = {
     "reasoning_text": "reasoning",
 }
 _IDENTITY = ("id", "model", "created")  # the first real value stands; some servers vary them
+# A choice's keys that are not copied to the result. A message or text beside the delta repeats it.
+_NOT_KEPT = frozenset(("index", "delta", "finish_reason", "message", "text"))
+_ABSENT = object()
 
 
 class _Choice:
@@ -95,18 +98,15 @@ class _Choice:
 class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
     name = "OpenAI chat"
     uses_openai_variables = True
+    may_omit_finish = True
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         self._fields: Json = {"id": None, "created": None, "model": None, "usage": None}
         self._identity: Json = {}
         self._choices: dict[int, _Choice] = {}
-        self._unfinished: set[int] = set()
-
-    @property
-    def finish_reason(self) -> str | None:
-        choices = by_index(self._choices)
-        return choices[0].fields["finish_reason"] if choices else None
+        self._unchecked: list[Call] = []  # whose arguments have grown since they were last whole
+        self._after_reconnect = False
 
     @property
     def usage(self) -> Json | None:
@@ -116,20 +116,40 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         choices = [choice.as_json() for choice in by_index(self._choices)]
         return {**self._fields, **self._identity, "object": "chat.completion", "choices": choices}
 
+    def reconnected(self) -> None:
+        self._after_reconnect = bool(self._choices)
+
     def _done(self) -> None:
-        self.ended = bool(self._choices)
+        self.ending.last_event(calls_whole=self._calls_are_whole())
+
+    def _calls_are_whole(self) -> bool:
+        while self._unchecked and self._unchecked[-1].is_whole():
+            self._unchecked.pop()
+        return not self._unchecked
 
     def _merge(self, event: Json) -> None:
         choices = event.get("choices")
         if choices is None and ("type" in event or not ("usage" in event or "id" in event)):
             return
+        if self._after_reconnect and event.get("id"):
+            # Ids vary inside real streams, so a new one proves something only after a reconnect.
+            self._after_reconnect = False
+            if self._identity.get("id") and event["id"] not in self._ids():
+                raise second_generation()
         keep(self._fields, event)
         if len(self._identity) < len(_IDENTITY):
             self._identity = {k: event[k] for k in _IDENTITY if event.get(k)} | self._identity
-        if choices is not None:
-            for entry in choices:
-                self._merge_choice(entry)
-            self.finished = not self._unfinished and bool(self._choices)
+        for entry in choices or ():
+            self._merge_choice(entry)
+        if usage := event.get("usage", _ABSENT):
+            if usage is not _ABSENT:
+                self.ending.usage(beside_choices=bool(choices), calls_whole=self._calls_are_whole())
+        elif usage is None:
+            self.ending.promise_usage()
+
+    def _ids(self) -> tuple[object, object]:
+        """Return the first id and the latest."""
+        return self._identity["id"], self._fields["id"]
 
     def _merge_choice(self, entry: Json) -> None:
         index = index_of(entry)
@@ -139,26 +159,26 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             if delta is None and ("text" in entry or "message" in entry):
                 return  # another format's content, which must not pass for an empty reply
             choice = self._choices[index] = _Choice(index)
-            self._unfinished.add(index)
-
+            self.ending.choice(index)
         if delta is not None:
-            pieces = self.pieces
             self._merge_delta(choice, delta)
-            if self.pieces > pieces:
-                self._unfinished.add(index)
         for key, value in entry.items():
-            if value is None or key in {"index", "delta", "message", "text"}:
-                continue  # a message or text beside the delta repeats it
-            if (key == "error" and value) or (key == "finish_reason" and value == "error"):
+            if value is None or key in _NOT_KEPT:
+                continue
+            if key == "error" and value:
                 raise provider_error(entry)
             if key == "logprobs":
                 absorb(choice.logprobs, value)
-            elif key != "finish_reason":
+            else:
                 absorb(choice.fields, {key: value})
-            elif expect(value, str):
-                choice.fields[key] = value
-                self.progressed |= index in self._unfinished
-                self._unfinished.discard(index)
+        if "finish_reason" in entry:
+            self._merge_finish(choice, entry)
+
+    def _merge_finish(self, choice: _Choice, entry: Json) -> None:
+        if reason := entry["finish_reason"]:
+            choice.fields["finish_reason"] = self._finish(choice.index, expect(reason, str), entry)
+        else:
+            self.ending.promise_finish()
 
     def _merge_delta(self, choice: _Choice, delta: Json) -> None:
         message = choice.message
@@ -169,7 +189,9 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
                 if type(value) is list or type(message.get(key)) is list:
                     self._merge_parts(message, key, value, kind, choice.index)
                 elif kind == "reasoning" and key != "reasoning" and delta.get("reasoning") == value:
-                    self._join(message, key, value)  # the same text under two names
+                    self._join(
+                        message, key, value, kind, choice.index, silent=True
+                    )  # the same text under two names
                 else:
                     self._join(message, key, value, kind, choice.index)
             elif key == "tool_calls":
@@ -183,12 +205,12 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
                     self._merge_call(choice.legacy_call, value, choice.index)
             elif key in ("reasoning_details", "executed_tools"):
                 spoken = any(delta.get(k) for k, v in _TEXT_FIELDS.items() if v == "reasoning")
-                self._merge_entries(choice, key, value, None if spoken else "reasoning")
+                self._merge_entries(choice, key, value, silent=spoken)
             elif key == "audio":
                 audio = section(message, key)
                 keep(audio, without(value, "transcript", "data"))
-                self._join(audio, "transcript", value.get("transcript"))
-                self._join(audio, "data", value.get("data"))
+                for field in ("transcript", "data"):
+                    self._join(audio, field, value.get(field), "text", choice.index, silent=True)
             elif isinstance(value, list):
                 extend(message, key, value)
                 self.progressed |= bool(value)
@@ -214,11 +236,13 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             arguments = dump_json(arguments)
         keep(call.body, without(sent, "name", call.field))
         if arguments:
+            if self._unchecked[-1:] != [call]:
+                self._unchecked.append(call)
             self._join(call.body, call.field, arguments, "tool_call", choice, call.label())
         elif named:
             self._say("tool_call", "", choice, call.label())
 
-    def _merge_entries(self, choice: _Choice, field: str, entries: Any, kind: Kind | None) -> None:
+    def _merge_entries(self, choice: _Choice, field: str, entries: Any, *, silent: bool) -> None:
         """Merge by index and type. An encrypted entry is whole, and stands alone."""
         extend(choice.message, field, [])
         for entry in expect(entries, list):
@@ -228,8 +252,8 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
                 held = choice.entries[key] = {}
                 extend(choice.message, field, [held])
             self._keep_news(held, without(entry, "text", "summary"))
-            self._join(held, "text", entry.get("text"), kind, choice.index)
-            self._join(held, "summary", entry.get("summary"), kind, choice.index)
+            for name in ("text", "summary"):
+                self._join(held, name, entry.get(name), "reasoning", choice.index, silent=silent)
 
     def _merge_parts(self, target: Json, key: str, new: Any, kind: Kind, choice: int) -> None:
         """Content as a list of parts, in which neighbouring text of one type is joined."""
@@ -244,7 +268,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             )
             if field is None:
                 parts.append(part)
-                self._count_piece()
+                self._had_content(kind, choice)
                 continue
             if not parts or field not in parts[-1] or parts[-1].get("type") != part.get("type"):
                 parts.append({})

@@ -7,7 +7,7 @@ that a reply that stops early still has what had arrived.
 from typing import Any, TypedDict
 
 from .base import NO_TOOL, Accumulator, Kind, Tool
-from .events import is_error, provider_error
+from .events import is_error, provider_error, second_generation
 from .merge import Json, by_index, expect, extend, index_of, keep, plain
 
 
@@ -52,7 +52,7 @@ _PART_STREAMS = {
 # For each type of call, the field with its arguments.
 _CALLS = {"function_call": "arguments", "mcp_call": "arguments", "custom_tool_call": "input"}
 _CALL_STREAMS = {f"response.{call}_{field}": call for call, field in _CALLS.items()}
-_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_ENDS = ("response.completed", "response.incomplete", "response.done")
 
 
 class _Item:
@@ -72,16 +72,12 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
     name = "OpenAI Responses"
     uses_openai_variables = True
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         self._response: Json = {}
         self._items: dict[int, _Item] = {}
         self._index_by_id: dict[object, int] = {}
         self._latest = 0
-
-    @property
-    def finish_reason(self) -> str | None:
-        return self._response.get("status") if self.ended else None
 
     @property
     def usage(self) -> Json | None:
@@ -91,6 +87,11 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         if self.ended and self._response.get("output"):
             return self._response
         return {**self._response, "output": [item.as_json() for item in by_index(self._items)]}
+
+    def _raise_if_error(self, event: Json) -> None:
+        super()._raise_if_error(event)
+        if event.get("type") == "response.failed":
+            raise provider_error(event.get("response") or event["type"])
 
     def _merge(self, event: Json) -> None:
         kind = event.get("type")
@@ -111,8 +112,10 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         elif kind in _ENDS:
             self._end(kind, expect(event.get("response") or {}, dict))
         elif "response" in event:  # created, queued or in_progress, which say nothing yet
-            if not self.ended:
-                keep(self._response, event["response"])
+            known, id = self._response.get("id"), event["response"].get("id")
+            if kind == "response.created" and known and id and id != known:
+                raise second_generation()
+            keep(self._response, event["response"])
         else:  # a built-in tool at work, or the edge of a part; but not a gateway's keep-alive
             is_about_an_item = "output_index" in event or "item_id" in event
             self.progressed = bool(event.get("delta", is_about_an_item))
@@ -133,8 +136,8 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         item.spoken |= self.progressed
 
     def _end(self, kind: str, response: Json) -> None:
-        if kind == "response.failed" or response.get("status") == "failed" or is_error(response):
-            raise provider_error(response or kind)
+        if is_error(response):
+            raise provider_error(response)
         # Say what no earlier event did. Only the order within a type ties these to those items.
         streamed: dict[object, list[_Item]] = {}
         for item in reversed(by_index(self._items)):
@@ -142,9 +145,10 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         for whole in expect(response.get("output") or [], list):
             alike = streamed.get(whole.get("type"))
             self._complete(alike.pop() if alike else self._add({}, whole), whole)
-        status = expect(response.get("status") or kind.removeprefix("response."), str)
+        implied = "incomplete" if kind == "response.incomplete" else "completed"
+        status = self._finish(0, expect(response.get("status") or implied, str), response)
         self._response = {**response, "status": status}
-        self.progressed = self.finished = self.ended = True
+        self.ending.last_event()
 
     def _index(self, event: Json) -> int:
         """Ids can change between events, so they identify an item only where no index does."""
