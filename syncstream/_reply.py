@@ -52,6 +52,7 @@ class Reply(Stoppable[Delta], Generic[T]):
         self._doubt: _Doubt | None = None
         self._broken = True  # until the stream has ended in some better way
         self._over = False
+        self._other_texts: dict[int, list[str]] = {}
         self._last: list[Delta] = []  # that the accumulator held back until the end
         self._error: StreamError | None = None  # one that the stream itself does not keep
         try:
@@ -143,9 +144,18 @@ class Reply(Stoppable[Delta], Generic[T]):
 
     def _next_text(self, wait: bool) -> str:
         while True:
-            delta = self._next_delta(wait)
-            if delta.kind == "text" and not delta.choice:
-                return delta.text
+            try:
+                delta = self._next_delta(wait)
+            except StopIteration:
+                texts, self._other_texts = self._other_texts, {}
+                if self._stream._was_closed() or self._accumulator.first_choice not in texts:
+                    raise
+                return "".join(texts[self._accumulator.first_choice])
+            if delta.kind == "text":
+                if not delta.choice:
+                    return delta.text
+                if self._accumulator.first_choice:  # Choice 0 may yet come, or this may be it.
+                    self._other_texts.setdefault(delta.choice, []).append(delta.text)
 
     def _next_event(self, wait: bool) -> Any:
         self._deltas.clear()
@@ -223,7 +233,7 @@ class Reply(Stoppable[Delta], Generic[T]):
             self._over, self._broken = True, broken
             if self._stream._causes[0] is Stop.GRACE and self._doubt is not None:
                 log.warning("the server went quiet after a doubtful finish; taking it as whole")
-            if not broken:
+            if not broken or self._accumulator.ending.is_whole(broken=True):
                 self._last = self._accumulator.finish()
 
     def _shortfall(self) -> StreamError | None:

@@ -1,8 +1,11 @@
+from unittest.mock import ANY
+
 import pytest
 
 from syncstream import (
     Delta,
     IncompleteStream,
+    OpenAIChatAccumulator,
     accumulate_openai_tool_calls,
     openai_chat_stream,
     sse_stream,
@@ -35,11 +38,11 @@ CALLS = {
     ),
     "two with neither index nor id": (
         [call(None, "", "f", "{}"), call(None, "", "f", "[]")],
-        [("", "f", "{}"), ("", "f", "[]")],
+        [(ANY, "f", "{}"), (ANY, "f", "[]")],
     ),
     "two at one index with no id": (
         [call(0, "", "f", '{"a":"}'), call(0, "", "f", '{"}'), call(0, "", "f", "{}")],
-        [("", "f", '{"a":"}{"}'), ("", "f", "{}")],
+        [(ANY, "f", '{"a":"}{"}'), (ANY, "f", "{}")],
     ),
     "two with one id": (
         [call(0, "a", "f", "{}"), call(0, "a", "g", "{}"), call(1, "a", "g", "{}")],
@@ -66,6 +69,26 @@ CALLS = {
     "the id after the name": ([call(0, None, "f"), call(0, "a", None, "{}")], [("a", "f", "{}")]),
     "arguments as an object": ([call(0, "a", "f", {"é": 1})], [("a", "f", '{"é":1}')]),
     "arguments as an empty object": ([call(0, "a", "f", {})], [("a", "f", "{}")]),
+    "{} and then the arguments": (
+        [call(0, "a", "f", "{}"), call(0, arguments='{"sym"'), call(0, arguments=': "X"}')],
+        [("a", "f", '{"sym": "X"}')],
+    ),
+    "that with another call between": (
+        [call(0, "a", "f", {}), call(1, "b", "g", "{}"), call(0, arguments='{"n":1}')],
+        [("a", "f", '{"n":1}'), ("b", "g", "{}")],
+    ),
+    "the arguments and then {}": (
+        [call(0, "a", "f", '{"n":1}'), call(0, arguments="{}")],
+        [("a", "f", '{"n":1}')],
+    ),
+    "the arguments and then all of them again": (
+        [call(0, "a", "f", '{"n":'), call(0, arguments="1}"), call(0, "a", "f", '{"n":1}')],
+        [("a", "f", '{"n":1}')],
+    ),
+    "{} inside the arguments": (
+        [call(0, "a", "f", '{"n":'), call(0, arguments="{}"), call(0, arguments="}")],
+        [("a", "f", '{"n":{}}')],
+    ),
     "the index is a key": (
         [call(10**9, "c", "h"), call(-1, "a", "f"), call(1, "b", "g")],
         [("a", "f", ""), ("b", "g", ""), ("c", "h", "")],
@@ -80,6 +103,26 @@ def test_tool_calls(events, expected):
         {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
         for id, name, arguments in expected
     ]
+
+
+@pytest.mark.parametrize("events", [events for events, _ in CALLS.values()], ids=CALLS)
+@pytest.mark.parametrize("end", [chunk(finish="tool_calls"), {"usage": {"n": 1}}])
+def test_deltas_add_up_to_the_calls_and_each_call_has_one_id(events, end):
+    reply, said = openai_chat_stream([say("a"), *events, end]), {}
+    for delta in reply:
+        if delta.kind == "tool_call":
+            assert delta.tool_index <= len(said)
+            id, text = said.get(delta.tool_index, (delta.tool_id, ""))
+            assert id == delta.tool_id
+            said[delta.tool_index] = id, text + delta.text
+    calls = reply.result()["choices"][0]["message"].get("tool_calls", [])
+    assert sorted(said.values()) == sorted((c["id"], c["function"]["arguments"]) for c in calls)
+
+
+def test_calls_with_no_id_get_unique_ones():
+    events = [call(0, None, "f", "{}"), call(1, "", "f", "{}"), "[DONE]"]
+    ids = [each["id"] for _ in range(2) for each in accumulate_openai_tool_calls(events)]
+    assert len(set(filter(None, ids))) == 4
 
 
 def test_deltas_tell_calls_at_one_index_apart():
@@ -143,12 +186,17 @@ def test_only_the_delta_counts():
     drain(openai_chat_stream(legacy), IncompleteStream)
 
 
-def test_text_joins_labels_repeat_and_lists_append():
-    delta = {"role": "assistant", "channel": "c", "refusal": "no", "annotations": [{"a": 1}]}
+def test_text_joins_labels_of_the_stream_go_and_lists_append():
+    delta = {
+        "role": "assistant",
+        "channel": "c",
+        "token_id": 7,
+        "refusal": "no",
+        "annotations": [{"a": 1}],
+    }
     assert message(delta | {"new": {"x": 1}}, delta | {"new": {"x": None, "y": 2}}) == {
         "role": "assistant",
         "content": None,
-        "channel": "c",
         "refusal": "nono",
         "annotations": [{"a": 1}] * 2,
         "new": {"x": 1, "y": 2},
@@ -186,9 +234,12 @@ def test_executed_tools_overwrite_and_audio_joins():
             "executed_tools": [{"index": 0, "arguments": "a"}],
             "audio": {"id": "i", "transcript": "x"},
         },
-        {"executed_tools": [{"index": 0, "arguments": "b"}], "audio": {"transcript": "y"}},
+        {
+            "executed_tools": [{"index": 0, "type": "t", "arguments": "b"}],
+            "audio": {"transcript": "y"},
+        },
     )
-    assert merged["executed_tools"] == [{"index": 0, "arguments": "b"}]
+    assert merged["executed_tools"] == [{"index": 0, "type": "t", "arguments": "b"}]
     assert merged["audio"] == {"id": "i", "transcript": "xy"}
 
 
@@ -225,3 +276,65 @@ def test_custom_tool_call_joins_its_input():
 def test_content_that_makes_no_delta_still_needs_another_finish():
     events = [chunk(finish="stop"), chunk({"audio": {"data": "AAAA"}})]
     drain(openai_chat_stream(events), IncompleteStream)
+
+
+@pytest.mark.parametrize("signed_text", ["", "Hm, yes."])
+def test_thinking_blocks_join_up_to_their_signature(signed_text):
+    def thinking(text, signature=None):
+        return {"type": "thinking", "thinking": text, "signature": signature}
+
+    sealed = {"type": "redacted_thinking", "data": "x"}
+    blocks = [thinking("Hm, "), thinking("yes."), thinking(signed_text, "s"), sealed, thinking("b")]
+    reply = reply_to(*(chunk({"thinking_blocks": [block]}) for block in blocks))
+    assert [delta.text for delta in reply] == ["Hm, ", "yes.", "b"]
+    merged = reply.result()["choices"][0]["message"]["thinking_blocks"]
+    assert merged == [thinking("Hm, yes.", "s"), sealed, thinking("b")]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        *((name, "one two") for name in ("thinking", "plan_text", "toolContent", "x_reasoning")),
+        *((name, "two") for name in ("phase", "context", "text_id")),
+    ],
+)
+def test_unknown_field_joins_if_its_name_says_that_it_is_text(name, expected):
+    assert message({name: "one "}, {name: "two"})[name] == expected
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        chunk(finish="stop", x_vendor={"id": "r", "usage": {"n": 2}}),
+        {"choices": [{"delta": {"content": "b"}, "finish_reason": "stop", "usage": {"n": 2}}]},
+    ],
+)
+def test_usage_is_found_inside_a_servers_own_field(last):
+    reply = reply_to(say("a"), last)
+    assert reply.result()["usage"] == reply.usage == {"n": 2}
+
+
+def test_token_sent_as_a_number_is_text():
+    assert list(reply_to(*map(say, [4, 0, 1.5, True])).iter_text()) == ["4", "0", "1.5", "true"]
+
+
+def test_text_of_an_only_choice_with_another_index_comes_at_the_end():
+    events = [say("a", index=1), say("b", index=1, finish="length")]
+    reply = reply_to(*events)
+    assert (list(reply.iter_text()), reply.finish_reason) == (["ab"], "length")
+    assert list(reply_to(*events, say("c")).iter_text()) == ["c"]
+
+
+def test_field_that_reports_progress_is_progress_while_it_changes():
+    accumulator, seen = OpenAIChatAccumulator(), []
+    for done in (1, 2, 2):
+        accumulator.feed(chunk({"role": "assistant"}, prompt_progress={"processed": done}))
+        seen.append(accumulator.progressed)
+    assert seen == [True, True, False]
+
+
+def test_stop_at_a_tool_that_the_provider_runs_is_no_finish():
+    tool = {"index": 0, "type": "search", "arguments": "{}"}
+    started, ran = (chunk({"executed_tools": [t]}) for t in (tool, tool | {"output": "42"}))
+    drain(openai_chat_stream([started, chunk(finish="stop")]), IncompleteStream)
+    assert openai_chat_stream([started, ran, chunk(finish="stop")]).result()["choices"]

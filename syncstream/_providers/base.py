@@ -1,5 +1,6 @@
 """What every format's accumulator has in common."""
 
+import secrets
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
@@ -37,6 +38,11 @@ _new = tuple.__new__  # skips Delta's constructor, which is a Python call
 
 def tool_label(index: int, id: object, name: object) -> Tool:
     return index, _label(id), _label(name)
+
+
+def new_call_id() -> str:
+    """Make an id for a call that came with none, by which its result can be sent back."""
+    return f"call_{secrets.token_hex(12)}"
 
 
 def _label(value: object) -> str | None:
@@ -125,7 +131,8 @@ class Accumulator(ABC, Generic[T]):
 
         Half of a surrogate pair whose other half never came is a U+FFFD.
         """
-        deltas = self.feed(DONE) if self._from_sdk else []  # SDKs swallow it
+        deltas = self._deltas = self.feed(DONE) if self._from_sdk else []  # SDKs swallow it
+        self._release()
         halves, self._halves = self._halves, {}
         return deltas + [delta for text, delta in halves.items() if text.held]
 
@@ -145,6 +152,9 @@ class Accumulator(ABC, Generic[T]):
     @abstractmethod
     def _message(self) -> Json:
         """Return the message, which may hold `Text` and need not be a copy."""
+
+    def _release(self) -> None:
+        """Make the deltas that were held back in case a later event changed them."""
 
     def _raise_if_error(self, event: Json) -> None:
         if is_error(event):
@@ -205,4 +215,4 @@ class Accumulator(ABC, Generic[T]):
     def _next_tool(self, id: object, name: object, choice: int = 0) -> Tool:
         """Label a call that has just opened."""
         index = self._tools[choice] = self._tools.get(choice, -1) + 1
-        return tool_label(index, id, name)
+        return tool_label(index, id or new_call_id(), name)

@@ -1,7 +1,7 @@
-"""Which tool call a fragment of OpenAI's chat belongs to. Compatible servers disagree on this."""
+"""The tool calls of OpenAI's chat. Compatible servers disagree on how to send their fragments."""
 
 from .._formats.text import Nesting, parse_json
-from .base import Tool, tool_label
+from .base import Delta, Tool, new_call_id, tool_label
 from .merge import Json, Text, expect, index_of
 
 _ARGUMENTS = {"function": "arguments", "custom": "input"}  # for each type of call
@@ -13,8 +13,17 @@ class Call:
         self.index = index
         self.kind = kind
         self.field = _ARGUMENTS[kind]
-        self.fields: Json = {"id": "", "type": kind}
-        self.body: Json = {"name": "", self.field: Text()}
+        self.sent_id = ""
+        self.fields: Json = {"id": new_call_id(), "type": kind}  # until the server sends an id
+        self.body: Json = {"name": ""}
+        self.announced = False
+        """Whether a delta has opened this call."""
+        self.withheld = False
+        """Whether its arguments are a `{}` that no delta has said, as the real ones may follow."""
+        self.clear_arguments()
+
+    def clear_arguments(self) -> None:
+        self.body[self.field] = Text()
         self._nesting = Nesting()
         self._scanned = 0  # how many fragments `_nesting` has seen
         self._parses: bool | None = None  # None until the outermost bracket has closed
@@ -22,12 +31,31 @@ class Call:
     def label(self) -> Tool:
         return tool_label(self.position, self.fields["id"], self.body["name"])
 
+    def release(self, choice: int, *, arguments: bool) -> list[Delta]:
+        """Return the delta that was held back: the opening and, if asked, the arguments."""
+        text = str(self.body[self.field]) if arguments and self.withheld else ""
+        self.withheld &= not arguments
+        announced, self.announced = self.announced, True
+        return [] if announced and not text else [Delta("tool_call", text, choice, *self.label())]
+
+    def is_placeholder(self, fragment: str) -> bool:
+        """Return whether a fragment is a `{}` that opens the arguments."""
+        return self.kind == "function" and fragment.strip() == "{}" and self._is_blank()
+
+    def is_repeat(self, fragment: str) -> bool:
+        """Return whether a fragment follows whole arguments, and is those again or `{}`."""
+        if self.kind != "function" or not fragment.startswith("{") or not self._is_json():
+            return False
+        if fragment.strip() == "{}":
+            return True
+        return not self.withheld and fragment.strip() == str(self.body[self.field]).strip()
+
     def is_followed_by(self, id: str, index: int | None, body: Json) -> bool:
         """Tell the opening of another call from a further fragment of this one."""
         name = body.get("name")
         if not name or not self.body["name"]:
             return False  # ids alone prove nothing: some servers make one up for each fragment
-        if id and self.fields["id"] and id != self.fields["id"]:
+        if id and self.sent_id and id != self.sent_id:
             return True
         if not self.body[self.field]:
             return False  # the name may still be coming in pieces
@@ -38,8 +66,10 @@ class Call:
 
     def is_whole(self) -> bool:
         """Return false while a function's arguments have begun and are not yet whole JSON."""
-        parts = self.body[self.field].parts
-        return self.kind != "function" or all(map(str.isspace, parts)) or self._is_json()
+        return self.kind != "function" or self._is_json() or self._is_blank()
+
+    def _is_blank(self) -> bool:
+        return all(map(str.isspace, self.body[self.field].parts))
 
     def _is_json(self) -> bool:
         """This may be asked after every fragment, so it parses only when the brackets balance."""
@@ -87,8 +117,8 @@ class Calls:
                 return None
             call = Call(len(self._calls), index, kind)
             self._calls.append(call)
-        if id and not call.fields["id"]:
-            call.fields["id"] = id
+        if id and not call.sent_id:
+            call.sent_id = call.fields["id"] = id
             self._by_id[id] = call
         self._latest[index] = self._latest[None] = call
         return call

@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions, and the servers that are compatible with it."""
 
+import re
 from typing import Any, TypedDict
 
 from .._formats.text import dump_json
@@ -7,6 +8,7 @@ from .base import Accumulator, Kind
 from .events import provider_error, second_generation
 from .merge import (
     Json,
+    Text,
     absorb,
     by_index,
     expect,
@@ -73,7 +75,14 @@ _TEXT_FIELDS: dict[str, Kind] = {
 _IDENTITY = ("id", "model", "created")  # the first real value stands; some servers vary them
 # A choice's keys that are not copied to the result. A message or text beside the delta repeats it.
 _NOT_KEPT = frozenset(("index", "delta", "finish_reason", "message", "text"))
-_ABSENT = object()
+# A delta's keys that describe only that event. Providers refuse a message that has them.
+_STREAM_LABELS = frozenset(("channel", "token_id", "index"))
+_REASONING_FIELDS = [name for name, kind in _TEXT_FIELDS.items() if kind == "reasoning"]
+_REASONING_TEXTS = ("text", "summary", "thinking")  # where a block of reasoning has its text
+# The name of an unknown field that holds text, which comes in fragments like any other.
+_TEXT_NAME = re.compile(
+    r"(?:(?P<reasoning>reasoning|thinking)(?:_?(?:content|text))?|content|(?<!con)text)$", re.I
+)
 
 
 class _Choice:
@@ -84,6 +93,7 @@ class _Choice:
         self.logprobs: Json = {}
         self.calls = Calls()
         self.legacy_call: Call | None = None
+        self.held: dict[Call, None] = {}  # the calls that owe a delta, in order
         self.entries: dict[object, Json] = {}  # of the lists that merge by key
 
     def as_json(self) -> Json:
@@ -104,23 +114,38 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         super().__init__(**options)
         self._fields: Json = {"id": None, "created": None, "model": None, "usage": None}
         self._identity: Json = {}
+        self._nested_usage: Json | None = None
+        self._progress: Json = {}  # the latest of each field that reports progress
         self._choices: dict[int, _Choice] = {}
         self._unchecked: list[Call] = []  # whose arguments have grown since they were last whole
         self._after_reconnect = False
 
     @property
     def usage(self) -> Json | None:
-        return plain(self._fields["usage"]) or None
+        return plain(self._fields["usage"] or self._nested_usage) or None
 
     def _message(self) -> Json:
         choices = [choice.as_json() for choice in by_index(self._choices)]
-        return {**self._fields, **self._identity, "object": "chat.completion", "choices": choices}
+        usage = self._fields["usage"] or self._nested_usage
+        ours = {"object": "chat.completion", "choices": choices, "usage": usage}
+        return {**self._fields, **self._identity, **ours}
 
     def reconnected(self) -> None:
         self._after_reconnect = bool(self._choices)
 
+    def _release(self) -> None:
+        for choice in self._choices.values():
+            self._release_calls(choice)
+
+    def _release_calls(self, choice: _Choice) -> None:
+        for call in choice.held:
+            self._deltas += call.release(choice.index, arguments=True)
+        choice.held.clear()
+
     def _done(self) -> None:
         self.ending.last_event(calls_whole=self._calls_are_whole())
+        if self.ended:
+            self._release()
 
     def _calls_are_whole(self) -> bool:
         while self._unchecked and self._unchecked[-1].is_whole():
@@ -141,11 +166,28 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             self._identity = {k: event[k] for k in _IDENTITY if event.get(k)} | self._identity
         for entry in choices or ():
             self._merge_choice(entry)
-        if usage := event.get("usage", _ABSENT):
-            if usage is not _ABSENT:
-                self.ending.usage(beside_choices=bool(choices), calls_whole=self._calls_are_whole())
-        elif usage is None:
+        # Most events hold one piece of text and are spared the search of their other fields.
+        nested = (self.finished or not self._deltas) and self._merge_extras(event)
+        if nested or event.get("usage"):
+            self.ending.usage(beside_choices=bool(choices), calls_whole=self._calls_are_whole())
+        elif event.get("usage", ...) is None:
             self.ending.promise_usage()
+
+    def _merge_extras(self, event: Json) -> bool:
+        """Look through a server's own fields for progress and usage. Return whether usage came."""
+        for key, value in event.items():
+            if "progress" in key and value and value != self._progress.get(key):
+                self._progress[key] = value
+                self.progressed = True
+        for holder in (*event.values(), *(event.get("choices") or ())):
+            if (
+                isinstance(holder, dict)
+                and isinstance(usage := holder.get("usage"), dict)
+                and usage
+            ):
+                self._nested_usage = usage
+                return True
+        return False
 
     def _ids(self) -> tuple[object, object]:
         """Return the first id and the latest."""
@@ -176,6 +218,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
 
     def _merge_finish(self, choice: _Choice, entry: Json) -> None:
         if reason := entry["finish_reason"]:
+            self._release_calls(choice)
             choice.fields["finish_reason"] = self._finish(choice.index, expect(reason, str), entry)
         else:
             self.ending.promise_finish()
@@ -188,79 +231,129 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             elif kind := _TEXT_FIELDS.get(key):
                 if type(value) is list or type(message.get(key)) is list:
                     self._merge_parts(message, key, value, kind, choice.index)
-                elif kind == "reasoning" and key != "reasoning" and delta.get("reasoning") == value:
-                    self._join(
-                        message, key, value, kind, choice.index, silent=True
-                    )  # the same text under two names
-                else:
-                    self._join(message, key, value, kind, choice.index)
+                    continue
+                # Some servers send the same reasoning under two names.
+                repeats = kind == "reasoning" and _reasoning_field(delta, value) != key
+                text = value if type(value) is str else _as_text(value)
+                self._join(message, key, text, kind, choice.index, silent=repeats)
+            elif key == "role":
+                keep(message, {key: value})
             elif key == "tool_calls":
                 for fragment in expect(value, list):
                     if call := choice.calls.find(fragment):
                         keep_deep(call.fields, without(fragment, "index", "id", call.kind))
-                        self._merge_call(call, fragment.get(call.kind) or {}, choice.index)
+                        self._merge_call(choice, call, fragment.get(call.kind) or {})
             elif key == "function_call":
                 if any(value.values()):
                     choice.legacy_call = choice.legacy_call or Call(0, None)
-                    self._merge_call(choice.legacy_call, value, choice.index)
-            elif key in ("reasoning_details", "executed_tools"):
-                spoken = any(delta.get(k) for k, v in _TEXT_FIELDS.items() if v == "reasoning")
-                self._merge_entries(choice, key, value, silent=spoken)
+                    self._merge_call(choice, choice.legacy_call, value)
+            elif key in ("reasoning_details", "thinking_blocks"):
+                spoken = any(delta.get(name) for name in _REASONING_FIELDS)
+                self._merge_reasoning(choice, key, expect(value, list), silent=spoken)
+            elif key == "executed_tools":
+                self._merge_executed_tools(choice, expect(value, list))
             elif key == "audio":
                 audio = section(message, key)
                 keep(audio, without(value, "transcript", "data"))
                 for field in ("transcript", "data"):
                     self._join(audio, field, value.get(field), "text", choice.index, silent=True)
-            elif isinstance(value, list):
-                extend(message, key, value)
-                self.progressed |= bool(value)
-            elif isinstance(value, dict):
-                self._keep_news(section(message, key), value)
-            elif key == "role":
-                keep(message, {key: value})
-            else:
-                self._keep_news(message, {key: value})
+            elif key not in _STREAM_LABELS:
+                self._merge_unknown(choice, key, value)
+
+    def _merge_unknown(self, choice: _Choice, key: str, value: Any) -> None:
+        message = choice.message
+        if isinstance(value, list):
+            extend(message, key, value)
+            self.progressed |= bool(value)
+        elif isinstance(value, dict):
+            self._keep_news(section(message, key), value)
+        elif isinstance(value, str) and (name := _TEXT_NAME.search(key)):
+            if not isinstance(message.get(key), Text):
+                message[key] = None
+            kind: Kind = "reasoning" if name["reasoning"] else "text"
+            self._join(message, key, value, kind, choice.index, silent=True)
+        else:
+            self._keep_news(message, {key: value})
 
     def _keep_news(self, target: Json, source: Json) -> None:
         """Keep fields that we do not know. They are progress unless they are empty or repeated."""
         self.progressed |= any(value and value != target.get(key) for key, value in source.items())
         keep_deep(target, source)
 
-    def _merge_call(self, call: Call, sent: Json, choice: int) -> None:
-        name, arguments = sent.get("name"), sent.get(call.field)
-        # A name may come in fragments, or whole every time.
-        named = bool(name) and name != call.body["name"]
-        if named:
+    def _merge_call(self, choice: _Choice, call: Call, sent: Json) -> None:
+        name, fragment = sent.get("name"), sent.get(call.field)
+        if name and name != call.body["name"]:  # It may come in fragments, or whole every time.
             call.body["name"] += name
-        if arguments is not None and not isinstance(arguments, str):
-            arguments = dump_json(arguments)
+            call.announced = False
+            self._had_content("tool_call", choice.index)
         keep(call.body, without(sent, "name", call.field))
-        if arguments:
-            if self._unchecked[-1:] != [call]:
-                self._unchecked.append(call)
-            self._join(call.body, call.field, arguments, "tool_call", choice, call.label())
-        elif named:
-            self._say("tool_call", "", choice, call.label())
+        if choice.held and (latest := next(reversed(choice.held))) is not call:
+            self._deltas += latest.release(choice.index, arguments=False)  # Calls open in order.
+        if fragment is not None and not isinstance(fragment, str):
+            fragment = dump_json(fragment)
+        if fragment and not call.is_repeat(fragment):
+            self._merge_arguments(call, fragment, choice.index)
+        # An opening waits for the call's id, so that all of its deltas have the same one.
+        if call.withheld or not (call.announced or (call.sent_id and call.body["name"])):
+            choice.held[call] = None
+        else:
+            self._deltas += call.release(choice.index, arguments=False)
 
-    def _merge_entries(self, choice: _Choice, field: str, entries: Any, *, silent: bool) -> None:
-        """Merge by index and type. An encrypted entry is whole, and stands alone."""
+    def _merge_arguments(self, call: Call, fragment: str, choice: int) -> None:
+        if call.is_placeholder(fragment):
+            call.clear_arguments()
+            call.withheld = True
+        elif call.withheld and not fragment.isspace():
+            call.clear_arguments()
+            call.withheld = False
+        call.announced |= not call.withheld
+        if self._unchecked[-1:] != [call]:
+            self._unchecked.append(call)
+        label = call.label()
+        self._join(
+            call.body, call.field, fragment, "tool_call", choice, label, silent=call.withheld
+        )
+
+    def _merge_reasoning(
+        self, choice: _Choice, field: str, entries: list[Any], *, silent: bool
+    ) -> None:
+        """Merge blocks of reasoning by index and type. An encrypted one stands alone."""
         extend(choice.message, field, [])
-        for entry in expect(entries, list):
+        for entry in entries:
             key = (field, index_of(entry), entry.get("type"))
-            held = None if "data" in entry else choice.entries.get(key)
-            if held is None:
+            held = None if entry.get("data") else choice.entries.get(key)
+            # With no index to tell blocks apart, a signature is what closes one.
+            is_signed = held is not None and held.get("signature") and "index" not in entry
+            if held is None or (is_signed and any(map(entry.get, _REASONING_TEXTS))):
                 held = choice.entries[key] = {}
                 extend(choice.message, field, [held])
-            self._keep_news(held, without(entry, "text", "summary"))
-            for name in ("text", "summary"):
-                self._join(held, name, entry.get(name), "reasoning", choice.index, silent=silent)
+            for name in _REASONING_TEXTS:
+                text = entry.get(name)
+                # A signature may come with the whole of the text that it signs.
+                if not (text and entry.get("signature") and text == str(held.get(name, ""))):
+                    self._join(held, name, text, "reasoning", choice.index, silent=silent)
+            self._keep_news(held, without(entry, *_REASONING_TEXTS))
+
+    def _merge_executed_tools(self, choice: _Choice, entries: list[Any]) -> None:
+        """Each tool that the provider runs is sent when it starts, and again with its output."""
+        extend(choice.message, "executed_tools", [])
+        for entry in entries:
+            key = ("executed_tools", index_of(entry))
+            if (held := choice.entries.get(key)) is None:
+                held = choice.entries[key] = {}
+                extend(choice.message, "executed_tools", [held])
+            if any(value and value != held.get(name) for name, value in entry.items()):
+                has_run = entry.get("output") is not None
+                self._had_content("text" if has_run else "provider_tool", choice.index)
+            keep(held, entry)
 
     def _merge_parts(self, target: Json, key: str, new: Any, kind: Kind, choice: int) -> None:
         """Content as a list of parts, in which neighbouring text of one type is joined."""
         parts = target.get(key)
         if type(parts) is not list:
             parts = target[key] = [{"type": "text", "text": parts}] if parts else []
-        if isinstance(new, str):
+        if not isinstance(new, list):
+            new = _as_text(new)
             new = [{"type": "text", "text": new}] if new else []
         for part in expect(new, list):
             field = next(
@@ -278,3 +371,13 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
                 self._merge_parts(parts[-1], field, part[field], inner, choice)
             else:
                 self._join(parts[-1], field, part[field], inner, choice)
+
+
+def _as_text(value: Any) -> str:
+    """Some servers send a token that looks like a number or a boolean as one."""
+    return dump_json(value) if isinstance(value, (int, float)) else expect(value, str)
+
+
+def _reasoning_field(delta: Json, text: object) -> str:
+    """Return the first of the fields in which a delta has this reasoning."""
+    return next((name for name in _REASONING_FIELDS if delta.get(name) == text), "")
