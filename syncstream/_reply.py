@@ -161,7 +161,10 @@ class Reply(Stoppable[Delta], Generic[T]):
         self._deltas.clear()
         self._clock.resume()
         try:
-            return self._take(wait)[0]
+            while True:
+                event = self._take(wait)[0]
+                if not self._accumulator.replayed:
+                    return event
         finally:
             self._clock.pause()
 

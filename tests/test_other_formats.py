@@ -1,5 +1,7 @@
 """The merge rules of Anthropic, OpenAI Responses, Gemini and Ollama."""
 
+import json
+
 import pytest
 
 from syncstream import (
@@ -7,12 +9,15 @@ from syncstream import (
     IncompleteStream,
     InvalidJson,
     ProviderError,
+    SseEvent,
     accumulate_anthropic_message,
     anthropic_stream,
     gemini_stream,
     ollama_stream,
     openai_responses_stream,
+    sse_stream_reconnecting,
 )
+from syncstream.testing import Script, cut
 
 from .samples import (
     MESSAGE_START,
@@ -26,7 +31,7 @@ from .samples import (
     line,
     response_event,
 )
-from .support import chunk, drain
+from .support import chunk, drain, sse
 
 TOOL = {"type": "tool_use", "id": "t", "name": "f"}
 
@@ -260,3 +265,149 @@ def test_what_counts_as_progress(name, event, is_progress):
     for each in (*SAMPLES[name].events[:2], event):
         accumulator.feed(each)
     assert accumulator.progressed is is_progress
+
+
+@pytest.mark.parametrize("name", ["anthropic", "openai-responses"])
+def test_name_of_an_event_stands_for_its_type(name):
+    sample = SAMPLES[name]
+    named = [
+        SseEvent(json.dumps({k: v for k, v in event.items() if k != "type"}), event["type"])
+        for event in sample.events
+    ]
+    assert sample.read(named).result() == sample.read(sample.events).result()
+
+
+def test_anthropic_delta_goes_to_a_block_of_its_own_type():
+    think, text = (block_delta(0, f"{k}_delta", **{k: "a"}) for k in ("thinking", "text"))
+    events = [block(0, type="thinking"), think, text, think, text, block_stop(0)]
+    assert anthropic_stream([MESSAGE_START, *events, {"type": "message_stop"}]).result()[
+        "content"
+    ] == [{"type": "thinking", "thinking": "aa"}, {"type": "text", "text": "aa"}]
+
+
+def test_anthropic_start_of_the_open_block_may_be_repeated():
+    text = [block(0, type="text", text=""), block_delta(0, "text_delta", text="a")]
+    call = [block(1, **TOOL, input={}), block_delta(1, "input_json_delta", partial_json=" ")]
+    other = block(1, **TOOL | {"id": "u"}, input={})
+    message = anthropic(*text * 3, *call * 2, other, stop_reason="tool_use")
+    assert [each.get("text", each.get("id")) for each in message["content"]] == ["aaa", "t", "u"]
+
+
+def test_anthropic_replay_under_the_same_id_is_not_said_twice():
+    first = [MESSAGE_START, block(0, type="text", text="a")]
+    assert anthropic(*first)["content"] == [{"type": "text", "text": "a"}]
+    assert drain(anthropic_stream(first * 2), IncompleteStream)[0] == [Delta("text", "a")]
+
+
+def test_gemini_grounding_and_logprobs_append():
+    supports = {"groundingSupports": [{"groundingChunkIndices": [1]}]}
+    events = [
+        candidate(groundingMetadata={"groundingChunks": ["a"]}, logprobsResult={"chosen": [1]}),
+        candidate(
+            groundingMetadata={"groundingChunks": ["b"], **supports},
+            logprobsResult={"chosen": [2]},
+            finishReason="STOP",
+        ),
+    ]
+    (merged,) = gemini_stream(events).result()["candidates"]
+    assert merged["groundingMetadata"] == {"groundingChunks": ["a", "b"], **supports}
+    assert merged["logprobsResult"] == {"chosen": [1, 2]}
+
+
+def test_call_with_no_id_gets_one_in_its_deltas_alone():
+    part = {"functionCall": {"name": "f", "args": {}}}
+    reply = gemini_stream([candidate(part, part, finishReason="STOP")])
+    assert len({delta.tool_id for delta in reply} - {None}) == 2
+    assert reply.result()["candidates"][0]["content"]["parts"] == [part, part]
+
+
+def function_call(name, index):
+    item = {"type": "function_call", "id": f"fc_{name}", "call_id": name, "name": name}
+    whole = item | {"arguments": '{"a": 1}'}
+    return whole, [
+        response_event("output_item.added", index, item=item),
+        response_event("function_call_arguments.delta", index, delta='{"a": 1}'),
+        response_event("output_item.done", index, item=whole),
+    ]
+
+
+def said(reply):
+    """The text, and then each call's name and arguments, as the deltas give them."""
+    texts = {}
+    for delta in reply:
+        key = (delta.tool_index, delta.tool_name)
+        texts[key] = texts.get(key, "") + delta.text
+    return [(name, text) for (_, name), text in texts.items()]
+
+
+MESSAGE = [
+    response_event("output_item.added", 0, item={"type": "message"}),
+    response_event("output_text.delta", 0, delta="Hi 🌍"),
+]
+
+
+@pytest.mark.parametrize("has_output", [True, False])
+def test_responses_items_may_share_an_index(has_output):
+    (read, reading), (pay, paying) = function_call("read", 0), function_call("pay", 0)
+    output = [RESPONSE_OUTPUT[1], read, pay]
+    end = response_event("completed", response={"output": output * has_output})
+    reply = openai_responses_stream([*MESSAGE, *reading, *paying, end])
+    assert said(reply) == [(None, "Hi 🌍"), ("read", '{"a": 1}'), ("pay", '{"a": 1}')]
+    assert reply.result()["output"] == output
+
+
+@pytest.mark.parametrize("carrier", range(3))
+def test_responses_deltas_catch_up_with_the_whole(carrier):
+    whole, (added, _, item_done) = function_call("f", 0)
+    events = [
+        response_event("function_call_arguments.done", 0, arguments=whole["arguments"]),
+        item_done,
+        response_event("completed", response={"output": [whole]}),
+    ]
+    start = [added, response_event("function_call_arguments.delta", 0, delta='{"a"')]
+    assert said(openai_responses_stream(start + events[carrier:])) == [("f", '{"a": 1}')]
+
+
+def test_responses_resumed_between_two_calls_says_each_once():
+    (read, _), (pay, paying) = function_call("read", 0), function_call("pay", 1)
+    end = response_event("completed", response={"output": [read, pay]})
+    assert [name for name, _ in said(openai_responses_stream([*paying, end]))] == ["pay", "read"]
+
+
+def numbered(events):
+    return [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+@pytest.mark.parametrize("resumed_at", [0, 3, 6])
+def test_responses_replay_after_a_reconnect_is_skipped(serve, resumed_at):
+    sample = SAMPLES["openai-responses"]
+    events = numbered(sample.events)
+    server = serve(Script(sse(*events[:6]), cut()), Script(sse(*events[resumed_at:])))
+    reply = sample.read(sse_stream_reconnecting(server.url, reconnect_delay=0))
+    assert [event.json() for event in reply.iter_events()] == events
+
+
+def test_responses_numbers_count_only_in_a_replay():
+    sample = SAMPLES["openai-responses"]
+    events, expected = numbered(sample.events), list(sample.read(sample.events))
+    assert list(sample.read(events[:6] + events)) == expected
+    zeros = [event | {"sequence_number": 0} for event in sample.events]
+    assert list(sample.read(zeros)) == expected
+    assert drain(sample.read(zeros[:6] + zeros), IncompleteStream)[0] == expected[:3]
+
+
+def test_responses_action_is_a_call_and_its_diff_is_kept_as_it_grows():
+    operation = {"type": "create_file", "path": "p", "diff": ""}
+    item = {"type": "apply_patch_call", "call_id": "c", "operation": operation}
+    whole = item | {"operation": operation | {"diff": "+ab"}}
+    events = [
+        response_event("output_item.added", 0, item=item),
+        *(response_event("apply_patch_call_operation_diff.delta", 0, delta=d) for d in "+ab"),
+    ]
+    assert drain(openai_responses_stream(events), IncompleteStream)[1].partial["output"] == [whole]
+    events += [
+        response_event("output_item.done", 0, item=whole),
+        response_event("completed", response={"output": [whole]}),
+    ]
+    ((name, arguments),) = said(openai_responses_stream(events))
+    assert (name, json.loads(arguments)) == ("apply_patch_call", whole["operation"])

@@ -36,11 +36,20 @@ class AnthropicMessage(TypedDict):
 
 
 _SPOKEN: dict[str, Kind] = {"text": "text", "thinking": "reasoning"}
+# The type of block that each type of delta belongs in.
+_BLOCK_TYPES = {
+    "text": "text",
+    "citations": "text",
+    "thinking": "thinking",
+    "signature": "thinking",
+    "input_json": "tool_use",
+}
 
 
 class _Block:
-    def __init__(self) -> None:
-        self.fields: Json = {}
+    def __init__(self, fields: Json) -> None:
+        self.type = expect(fields.get("type"), str)
+        self.fields = without(fields, *_SPOKEN)
         self.tool: Tool | None = None
         self.stopped = False
         self.withdrawn = False  # the provider marked it incomplete, and leaves it out of content
@@ -64,13 +73,17 @@ class _Block:
 
 class AnthropicAccumulator(Accumulator[AnthropicMessage]):
     name = "Anthropic"
+    names_its_events = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._fields: Json = {"type": "message", "role": "assistant", "stop_reason": None}
         self._usage: Json = {}
         self._blocks: list[tuple[int, _Block]] = []
-        self._open: dict[int, _Block] = {}  # the latest block at each index
+        # Gateways reuse an index for blocks of different types, so a block is known by both.
+        self._latest: dict[tuple[int, str | None], _Block] = {}  # with None, of any type
+        self._open: dict[int, list[_Block]] = {}  # those at each index that have not stopped
+        self._restarted = False  # whether message_start has come again after some content
 
     @property
     def usage(self) -> Json | None:
@@ -98,24 +111,26 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         elif kind == "content_block_start":
             self._start_block(index_of(event), expect(event.get("content_block"), dict))
         elif kind == "content_block_stop":
-            if block := self._open.get(index_of(event)):
-                self.progressed = not block.stopped
-                block.stopped, block.withdrawn = True, event.get("incomplete") is True
+            self._stop_blocks(index_of(event), withdrawn=event.get("incomplete") is True)
         elif kind == "message_start":
-            message = expect(event.get("message"), dict)
-            known, id = self._fields.get("id"), message.get("id")
-            if known and id and id != known:
-                raise second_generation()
-            for index, whole in enumerate(expect(message.get("content") or [], list)):
-                self._start_block(index, expect(whole, dict)).stopped = True
-            self._merge_message(without(message, "content"))
+            self._start_message(expect(event.get("message"), dict))
         elif kind == "message_delta":
             delta = expect(event.get("delta") or {}, dict)
             self._merge_message({**delta, **without(event, "type", "delta")})
         elif kind == "message_stop":
-            if self.ending.choices and all(block.stopped for block in self._open.values()):
+            if self.ending.choices and not self._open:
                 self.ending.finish(0, plain_stop=True)
             self.ending.last_event()
+
+    def _start_message(self, message: Json) -> None:
+        known, id = self._fields.get("id"), message.get("id")
+        if known and id and id != known:
+            raise second_generation()
+        self._restarted = bool(self._blocks)
+        for index, whole in enumerate(expect(message.get("content") or [], list)):
+            self._start_block(index, expect(whole, dict))
+            self._stop_blocks(index, withdrawn=False)
+        self._merge_message(without(message, "content"))
 
     def _merge_message(self, fields: Json) -> None:
         self.ending.choice(0)
@@ -127,22 +142,47 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
             self.ending.usage(beside_choices=False)
 
     def _start_block(self, index: int, fields: Json) -> _Block:
-        block = self._open[index] = _Block()
-        self._blocks.append((index, block))
-        block.fields = without(fields, *_SPOKEN)
+        if self._restarted and (index, None) in self._latest:
+            raise second_generation()  # It has the same id, but would say everything twice.
+        block = self._latest.get((index, expect(fields.get("type"), str)))
+        # Some gateways repeat the start of the open block before each token.
+        if block is None or block.stopped or block.fields.get("id") != fields.get("id"):
+            block = self._add_block(index, fields)
         for key, kind in _SPOKEN.items():
             self._join(block.fields, key, fields.get(key), kind)
-        self._had_content("reasoning" if "thinking" in expect(fields.get("type"), str) else "text")
-        if fields["type"].endswith("tool_use"):
+        return block
+
+    def _add_block(self, index: int, fields: Json) -> _Block:
+        block = _Block(fields)
+        self._latest[index, None] = self._latest[index, block.type] = block
+        self._open.setdefault(index, []).append(block)
+        self._blocks.append((index, block))
+        if block.type.endswith("tool_use"):
             given = fields.get("input")
             self._say("tool_call", dump_json(given) if given else "", 0, self._tool_of(block))
             self._note_who_runs(block)
-        elif fields["type"] == "fallback":
+        else:
+            self._had_content("reasoning" if "thinking" in block.type else "text")
+        if block.type == "fallback":
             keep(self._fields, {"model": (fields.get("to") or {}).get("model")})
         return block
 
+    def _stop_blocks(self, index: int, *, withdrawn: bool) -> None:
+        for block in self._open.pop(index, ()):
+            block.stopped, block.withdrawn = True, withdrawn
+            self.progressed = True
+
+    def _block_for(self, index: int, kind: str) -> _Block:
+        """Return the block for a delta, and start one if need be, since content is worth having."""
+        block, wanted = self._latest.get((index, None)), _BLOCK_TYPES.get(kind)
+        # Arguments suit any block but those of text, since there are many types of tool.
+        if block and (wanted in (None, block.type) or not {wanted, block.type} & _SPOKEN.keys()):
+            return block
+        wanted = wanted or kind
+        return self._latest.get((index, wanted)) or self._start_block(index, {"type": wanted})
+
     def _note_who_runs(self, block: _Block) -> None:
-        if block.fields["type"] != "tool_use":  # server_tool_use, mcp_tool_use and the like
+        if block.type != "tool_use":  # server_tool_use, mcp_tool_use and the like
             self._had_content("provider_tool")
 
     def _tool_of(self, block: _Block) -> Tool:
@@ -152,10 +192,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
 
     def _merge_delta(self, index: int, delta: Json) -> None:
         kind = expect(delta.get("type"), str).removesuffix("_delta")
-        block = self._open.get(index)
-        if block is None:  # its start was lost; the content is still worth having
-            implied = {"input_json": "tool_use", "signature": "thinking", "citations": "text"}
-            block = self._start_block(index, {"type": implied.get(kind, kind)})
+        block = self._block_for(index, kind)
         if spoken := _SPOKEN.get(kind):
             self._join(block.fields, kind, delta.get(kind), spoken)
             if delta.get("estimated_tokens"):  # thinking that is not shown

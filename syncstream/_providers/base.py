@@ -60,12 +60,16 @@ class Accumulator(ABC, Generic[T]):
     framing: ClassVar[Literal["sse", "ndjson"]] = "sse"
     uses_openai_variables: ClassVar[bool] = False
     may_omit_finish: ClassVar[bool] = False
+    names_its_events: ClassVar[bool] = False
+    """Whether an SSE event's name is its type, which its JSON then need not repeat."""
 
     def __init__(self, *, require_finish: bool = True) -> None:
         self.progressed = False
         """The latest event was progress: not a ping, an empty delta or a bare role."""
         self.ending = Ending(may_omit_finish=self.may_omit_finish, require_finish=require_finish)
         self._reasons: dict[int, str] = {}  # of each choice
+        self.replayed = False
+        """The latest event was one that the server had sent before, and was skipped."""
         self._deltas: list[Delta] = []
         self._tools: dict[int, int] = {}  # the latest tool_index of each choice
         self._halves: dict[Text, Delta] = {}
@@ -98,11 +102,13 @@ class Accumulator(ABC, Generic[T]):
         Raises `ProviderError` if it is an error, `InvalidJson` if its content is unreadable, and
         `IncompleteStream` if it begins a second reply.
         """
-        self.progressed = False
+        self.progressed = self.replayed = False
         deltas: list[Delta] = []
         self._deltas = deltas
         event = payload_of(payload)
         if not isinstance(event, str):
+            if self.names_its_events and type(payload) is SseEvent and payload.event != "message":
+                event.setdefault("type", payload.event)
             self._raise_if_error(event)
         if self.ending.standing is Standing.ENDED:
             return deltas  # Only an error can change a reply after its last event.

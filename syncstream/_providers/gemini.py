@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from .._formats.text import dump_json
 from .base import Accumulator, Tool
-from .merge import Json, Text, absorb, by_index, expect, index_of, keep, plain, without
+from .merge import Json, Text, absorb, by_index, expect, index_of, keep, plain, section, without
 
 
 class GeminiPart(TypedDict, total=False):
@@ -35,6 +35,8 @@ class GeminiResponse(TypedDict, total=False):
 
 
 _TOP_FIELDS = ("candidates", "promptFeedback", "usageMetadata")
+# The fields of a candidate whose lists come in pieces. Other entries point into them by position.
+_PIECEMEAL = ("citationMetadata", "groundingMetadata", "logprobsResult")
 _PROVIDER_CALLS = ("executableCode", "toolCall")  # the parts that call a tool which Google runs
 _LABELS = {"thought", "thoughtSignature"}  # a part with only these has no content
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]|\["([^"]*)"\]""")
@@ -45,7 +47,6 @@ class _Candidate:
         self.index = index
         self.fields: Json = {}
         self.content: Json = {}
-        self.citations: Json = {}
         self.parts: list[Json] = []
         self.open_call: tuple[Json, Tool] | None = None  # one whose arguments are still streaming
 
@@ -53,8 +54,6 @@ class _Candidate:
         fields = self.fields.copy()
         if self.parts or self.content:
             fields["content"] = {**self.content, **({"parts": self.parts} if self.parts else {})}
-        if self.citations:
-            fields["citationMetadata"] = self.citations
         return fields
 
 
@@ -93,8 +92,10 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
             candidate = self._candidates[index] = _Candidate(index)
             self.ending.choice(index)
         reason = _reason(entry.get("finishReason"))
-        keep(candidate.fields, without(entry, "content", "citationMetadata", "finishReason"))
-        absorb(candidate.citations, entry.get("citationMetadata") or {})
+        keep(candidate.fields, without(entry, "content", "finishReason", *_PIECEMEAL))
+        for key in _PIECEMEAL:
+            if entry.get(key) is not None:
+                absorb(section(candidate.fields, key), entry[key])
         content = entry.get("content") or {}
         keep(candidate.content, without(content, "parts"))
         for part in expect(content.get("parts") or [], list):

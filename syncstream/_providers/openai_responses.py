@@ -6,9 +6,11 @@ that a reply that stops early still has what had arrived.
 
 from typing import Any, TypedDict
 
+from .._formats.text import dump_json
 from .base import NO_TOOL, Accumulator, Kind, Tool
 from .events import is_error, provider_error, second_generation
-from .merge import Json, by_index, expect, extend, index_of, keep, plain
+from .merge import Json, expect, extend, index_of, keep, plain, section
+from .openai_items import Item, Items, Sequence
 
 
 class _OutputItemExtras(TypedDict, total=False):
@@ -52,41 +54,40 @@ _PART_STREAMS = {
 # For each type of call, the field with its arguments.
 _CALLS = {"function_call": "arguments", "mcp_call": "arguments", "custom_tool_call": "input"}
 _CALL_STREAMS = {f"response.{call}_{field}": call for call, field in _CALLS.items()}
+# The calls whose arguments are an action, with the fields that may hold it. They come whole.
+_ACTIONS = {
+    "apply_patch_call": ("operation",),
+    "computer_call": ("action", "actions"),
+    "local_shell_call": ("action",),
+    "shell_call": ("action",),
+    "tool_search_call": ("arguments",),
+}
+_DIFF_STREAM = "response.apply_patch_call_operation_diff"
 _ENDS = ("response.completed", "response.incomplete", "response.done")
-
-
-class _Item:
-    def __init__(self, fields: Json) -> None:
-        self.fields = fields
-        self.parts: dict[str, dict[int, Json]] = {"content": {}, "summary": {}}
-        self.tool: Tool | None = None
-        self.spoken = False  # whether deltas have carried its text
-        self.whole: Json | None = None
-
-    def as_json(self) -> Json:
-        lists = {name: by_index(parts) for name, parts in self.parts.items() if parts}
-        return self.whole or {**self.fields, **lists}
 
 
 class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
     name = "OpenAI Responses"
     uses_openai_variables = True
+    names_its_events = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._response: Json = {}
-        self._items: dict[int, _Item] = {}
-        self._index_by_id: dict[object, int] = {}
-        self._latest = 0
+        self._items = Items()
+        self._sequence = Sequence()
 
     @property
     def usage(self) -> Json | None:
         return plain(self._response.get("usage")) or None
 
+    def reconnected(self) -> None:
+        self._sequence.may_replay()
+
     def _message(self) -> Json:
         if self.ended and self._response.get("output"):
             return self._response
-        return {**self._response, "output": [item.as_json() for item in by_index(self._items)]}
+        return {**self._response, "output": [item.as_json() for item in self._items.in_order()]}
 
     def _raise_if_error(self, event: Json) -> None:
         super()._raise_if_error(event)
@@ -97,28 +98,37 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         kind = event.get("type")
         if not isinstance(kind, str) or not kind.startswith("response."):
             return
+        if kind == "response.created":
+            self._check_restart(event.get("response") or {})
+        if self._sequence.is_replay(event.get("sequence_number")):
+            self.replayed = True
+            return
         stream, _, step = kind.rpartition(".")
         if step in ("delta", "done") and (stream in _PART_STREAMS or stream in _CALL_STREAMS):
             self._merge_text(event, stream, step)
-        elif kind == "response.output_item.added":
-            self._add(event, expect(event.get("item"), dict))
-        elif kind == "response.output_item.done":
-            whole = expect(event.get("item"), dict)
-            self._complete(self._items.get(self._index(event)) or self._add(event, whole), whole)
+        elif stream == "response.output_item":
+            self._merge_item(event, expect(event.get("item"), dict), step)
+        elif kind == f"{_DIFF_STREAM}.delta":
+            operation = section(self._item(event, "apply_patch_call").fields, "operation")
+            self._join(operation, "diff", event.get("delta"), "tool_call", silent=True)
         elif kind == "response.output_text.annotation.added":
-            part = self._part(self._item(event, "message"), "output_text", event)
+            part = _part(self._item(event, "message"), "output_text", event)
             extend(part, "annotations", [event.get("annotation")])
             self.progressed = True
         elif kind in _ENDS:
             self._end(kind, expect(event.get("response") or {}, dict))
         elif "response" in event:  # created, queued or in_progress, which say nothing yet
-            known, id = self._response.get("id"), event["response"].get("id")
-            if kind == "response.created" and known and id and id != known:
-                raise second_generation()
             keep(self._response, event["response"])
         else:  # a built-in tool at work, or the edge of a part; but not a gateway's keep-alive
             is_about_an_item = "output_index" in event or "item_id" in event
             self.progressed = bool(event.get("delta", is_about_an_item))
+
+    def _check_restart(self, response: Json) -> None:
+        known, id = self._response.get("id"), response.get("id")
+        if known and id and id != known:
+            raise second_generation()
+        if self._items and not self._sequence.may_replay() and self.ending.choices:
+            raise second_generation()  # Without numbers, what is new cannot be told from the rest.
 
     def _merge_text(self, event: Json, stream: str, step: str) -> None:
         kind: Kind
@@ -128,76 +138,101 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         else:
             item = self._item(event, "reasoning" if "reasoning" in stream else "message")
             _, field, kind = _PARTS[_PART_STREAMS[stream]]
-            target, tool = self._part(item, _PART_STREAMS[stream], event), NO_TOOL
+            target, tool = _part(item, _PART_STREAMS[stream], event), NO_TOOL
         if step == "delta":
             self._join(target, field, event.get("delta"), kind, 0, tool)
-        elif not target.get(field):  # some servers send only the whole
-            self._join(target, field, event.get(field), kind, 0, tool)
-        item.spoken |= self.progressed
+        else:
+            self._join(target, field, _unsaid(event.get(field), target.get(field)), kind, 0, tool)
+
+    def _merge_item(self, event: Json, fields: Json, step: str) -> None:
+        item = self._items.find(event, expect(fields.get("type"), str), fields.get("id"))
+        if step == "added":
+            if item is None or not item.is_named_by(fields):
+                self._add(event, fields)
+        elif step == "done":
+            if item is None or (item.whole is not None and not item.is_named_by(fields)):
+                item = self._add(event, fields)
+            self._complete(item, fields)
 
     def _end(self, kind: str, response: Json) -> None:
         if is_error(response):
             raise provider_error(response)
-        # Say what no earlier event did. Only the order within a type ties these to those items.
-        streamed: dict[object, list[_Item]] = {}
-        for item in reversed(by_index(self._items)):
-            streamed.setdefault(item.fields["type"], []).append(item)
-        for whole in expect(response.get("output") or [], list):
-            alike = streamed.get(whole.get("type"))
-            self._complete(alike.pop() if alike else self._add({}, whole), whole)
+        output = expect(response.get("output") or [], list)
+        for whole, item in zip(output, self._items.match(output), strict=True):
+            self._complete(item or self._add({}, whole), whole)  # Say what no earlier event did.
         implied = "incomplete" if kind == "response.incomplete" else "completed"
         status = self._finish(0, expect(response.get("status") or implied, str), response)
         self._response = {**response, "status": status}
         self.ending.last_event()
 
-    def _index(self, event: Json) -> int:
-        """Ids can change between events, so they identify an item only where no index does."""
-        if event.get("output_index") is not None:
-            return index_of(event, "output_index")
-        id = event.get("item_id") or (event.get("item") or {}).get("id")
-        if id is None or (id not in self._index_by_id and "item" not in event):
-            return self._latest
-        return self._index_by_id.get(id, len(self._items))
-
-    def _add(self, event: Json, fields: Json) -> _Item:
-        has_index = event.get("output_index") is not None
-        self._latest = index_of(event, "output_index") if has_index else len(self._items)
-        self._index_by_id[fields.get("id")] = self._latest
-        item = self._items[self._latest] = _Item(fields.copy())
+    def _add(self, event: Json, fields: Json) -> Item:
+        item = self._items.add(event, fields)
         self.progressed = True
-        if field := _CALLS.get(expect(fields.get("type"), str)):
-            item.fields[field] = ""  # any given here are said again by deltas, or when it is done
+        if item.type in _CALLS:
+            item.fields[_CALLS[item.type]] = ""  # Any given here are said again later.
+        if item.type in _CALLS or _is_callers_action(fields):
             self._say("tool_call", "", 0, self._tool_of(item))
         return item
 
-    def _item(self, event: Json, implied_type: str) -> _Item:
-        return self._items.get(self._index(event)) or self._add(event, {"type": implied_type})
+    def _item(self, event: Json, type: str) -> Item:
+        """Return the item that an event is about, and add it if its own event was lost."""
+        id = event.get("item_id")
+        found = self._items.find(event, type, id)
+        return found or self._add(event, {"type": type, "id": id} if id else {"type": type})
 
-    def _part(self, item: _Item, part_type: str, event: Json) -> Json:
-        name, field, _ = _PARTS[part_type]
-        index = index_of(event, f"{name}_index")
-        if index not in item.parts[name]:
-            item.parts[name][index] = {"type": part_type, field: ""}
-        return item.parts[name][index]
-
-    def _tool_of(self, item: _Item) -> Tool:
+    def _tool_of(self, item: Item) -> Tool:
         if item.tool is None:
-            id = item.fields.get("call_id") or item.fields.get("id")
-            item.tool = self._next_tool(id, item.fields.get("name"))
+            fields = item.fields
+            name = item.type if item.type in _ACTIONS else fields.get("name")
+            item.tool = self._next_tool(fields.get("call_id") or fields.get("id"), name)
         return item.tool
 
-    def _complete(self, item: _Item, whole: Json) -> None:
-        """Take an item's final form, and say its text if the server sent no deltas."""
+    def _complete(self, item: Item, whole: Json) -> None:
+        """Take an item's final form, and say whatever its deltas left out."""
+        said = _texts_of(item.as_json()) if item.whole or item.type not in _ACTIONS else {}
+        spoken = {kind for (_, kind), text in said.items() if text}
         item.whole = whole
         self.progressed = True
-        if item.spoken:
-            return
-        item.spoken = True
-        if (field := _CALLS.get(whole.get("type", ""))) and whole.get(field):
-            self._say("tool_call", expect(whole[field], str), 0, self._tool_of(item))
-        parts: list[Any] = [*(whole.get("summary") or ()), *(whole.get("content") or ())]
-        for part in parts:
+        for (place, kind), text in _texts_of(whole).items():
+            start = said.get((place, kind))
+            # Reasoning that was streamed as a summary may be given again as content.
+            if (start or kind not in spoken) and (rest := _unsaid(text, start)):
+                self._say(kind, rest, 0, self._tool_of(item) if kind == "tool_call" else NO_TOOL)
+
+
+def _part(item: Item, part_type: str, event: Json) -> Json:
+    place, field, _ = _PARTS[part_type]
+    parts, index = item.parts[place], index_of(event, f"{place}_index")
+    if index not in parts:
+        parts[index] = {"type": part_type, field: ""}
+    return parts[index]
+
+
+def _is_callers_action(fields: Json) -> bool:
+    """A shell or a search for tools may be run by either side."""
+    if fields["type"] not in _ACTIONS:
+        return False
+    environment = (fields.get("environment") or {}).get("type", "local")
+    return environment == "local" and fields.get("execution") != "server"
+
+
+def _texts_of(item: Json) -> dict[tuple[str, Kind], str]:
+    """Return all the text in an item, for each field that it is in and each kind of delta."""
+    if field := _CALLS.get(item["type"]):
+        return {(field, "tool_call"): str(item.get(field) or "")}
+    if _is_callers_action(item):
+        action: object = next(filter(None, map(item.get, _ACTIONS[item["type"]])), {})
+        return {("action", "tool_call"): action if isinstance(action, str) else dump_json(action)}
+    pieces: dict[tuple[str, Kind], list[str]] = {}
+    for place in ("summary", "content"):
+        for part in item.get(place) or ():
             if isinstance(part, dict) and part.get("type") in _PARTS:
                 _, field, kind = _PARTS[part["type"]]
-                if part.get(field):
-                    self._say(kind, expect(part[field], str))
+                pieces.setdefault((place, kind), []).append(str(part.get(field) or ""))
+    return {key: "".join(texts) for key, texts in pieces.items()}
+
+
+def _unsaid(whole: str | None, said: object) -> str:
+    """Return what a whole text adds to what was said, or nothing if the two disagree."""
+    whole, start = expect(whole or "", str), str(said or "")
+    return whole[len(start) :] if whole.startswith(start) else ""
