@@ -15,6 +15,7 @@ from ._errors import (
     StreamError,
     StreamTimeout,
     TotalTimeout,
+    WrongFormat,
 )
 from ._formats.lines import LineParser
 from ._formats.ndjson import NdjsonParser
@@ -27,7 +28,7 @@ from ._guard.limits import (
     get_stream_first_event_timeout,
     get_stream_idle_timeout,
 )
-from ._guard.options import StreamOptions
+from ._guard.options import ReplyOptions, StreamOptions
 from ._guard.stream import Stream, StreamStats
 from ._http.adapter import StreamAdapter
 from ._http.lease import abort
@@ -79,6 +80,7 @@ __all__ = [
     "ProviderError",
     "ReadTimeout",
     "Reply",
+    "ReplyOptions",
     "ResponseTimeout",
     "SseEvent",
     "SseParser",
@@ -91,6 +93,7 @@ __all__ = [
     "StreamTimeout",
     "ToolCall",
     "TotalTimeout",
+    "WrongFormat",
     "__version__",
     "abort",
     "accumulate_anthropic_message",

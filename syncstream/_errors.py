@@ -87,8 +87,23 @@ class HTTPStatusError(StreamError, requests.HTTPError):
         self.body = body
 
 
-class NotAnEventStream(StreamError):
+class WrongFormat(StreamError):
+    """The stream is in another format than its reader's. Sending it again would not help."""
+
+
+class NotAnEventStream(WrongFormat):
     """The body is something other than Server-Sent Events, such as JSON or HTML."""
+
+    def __init__(self, message: str, *, body: str = "") -> None:
+        super().__init__(message)
+        self.body = body
+
+
+def not_an_event_stream(body: str, advice: str) -> NotAnEventStream:
+    return NotAnEventStream(
+        f"the body is not an event stream, and starts with {excerpt(body.strip())}; {advice}",
+        body=body,
+    )
 
 
 class IncompleteStream(StreamError, requests.ConnectionError, ChunkedEncodingError):
@@ -110,7 +125,7 @@ class InvalidJson(StreamError, ValueError):
 
 
 class EventTooLarge(StreamError):
-    """One event or line is larger than `max_event_size`."""
+    """One event or line is larger than `max_event_size`, or a reply than `max_reply_size`."""
 
 
 class ProviderError(StreamError):

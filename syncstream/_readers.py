@@ -186,7 +186,8 @@ def _other_body(source: Any) -> Source[Any]:
         return (Stored if _is_stored(source) else Pump)(_file_chunks(source), owner=source)
     if isinstance(source, Iterable) and not isinstance(source, Mapping):
         return Pump(source)
-    raise _wrong_source(type(source).__name__)
+    advice = "enter it in a with block first" if hasattr(source, "__enter__") else None
+    raise _wrong_source(type(source).__name__, advice)
 
 
 def _blocks(file: Any) -> bool:

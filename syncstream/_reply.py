@@ -9,7 +9,14 @@ from json import JSONDecodeError
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ._errors import IncompleteStream, ProviderError, StreamCancelled, StreamError
+from ._errors import (
+    IncompleteStream,
+    NotAnEventStream,
+    ProviderError,
+    StreamCancelled,
+    StreamError,
+    not_an_event_stream,
+)
 from ._formats.lines import Parser
 from ._formats.ndjson import NdjsonParser
 from ._formats.sse import SseParser
@@ -23,15 +30,17 @@ from ._guard.watchdog import Alarm, log
 from ._providers.base import Accumulator, Delta
 from ._providers.ending import Standing
 from ._providers.events import BareErrors
+from ._providers.recognise import advice_for_body
 from ._readers import ByteSource, Parsed, max_event_size, read
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 T = TypeVar("T")
-E = TypeVar("E", bound=StreamError | StreamCancelled)
+E = TypeVar("E", bound=Exception)
 ReplySource = ByteSource | Iterable[Any]
 
+_OWN_OPTIONS = ("require_finish", "max_reply_size")
 _UNPARSABLE = (JSONDecodeError, UnicodeDecodeError)
 
 
@@ -46,7 +55,9 @@ class Reply(Stoppable[Delta], Generic[T]):
     ) -> None:
         check_options(given, ReplyOptions)
         options: Any = dict(given)
-        self._accumulator = accumulator = format(require_finish=options.pop("require_finish", True))
+        self._accumulator = accumulator = format(
+            **{name: options.pop(name) for name in _OWN_OPTIONS if name in options}
+        )
         self._deltas: deque[Delta] = deque()  # of the latest event, still to be delivered
         self._bare_errors = BareErrors()
         self._doubt: _Doubt | None = None
@@ -115,7 +126,7 @@ class Reply(Stoppable[Delta], Generic[T]):
 
     def __repr__(self) -> str:
         return (
-            f"<Reply ({self._accumulator.name}) {self._stream._state()}: "
+            f"<Reply ({self._accumulator.format.name}) {self._stream._state()}: "
             f"{self.stats.events:,} events, finish_reason={self.finish_reason!r:.40}>"
         )
 
@@ -190,7 +201,7 @@ class Reply(Stoppable[Delta], Generic[T]):
                     raise self._incomplete()
             except BaseException as error:
                 stream._fail(error)
-        except (StopIteration, StreamError, StreamCancelled) as error:
+        except Exception as error:
             outcome = self._outcome(error)
         else:
             if accumulator.progressed and self._judges_progress:
@@ -216,7 +227,7 @@ class Reply(Stoppable[Delta], Generic[T]):
         elif self._doubt is None:
             self._doubt = _Doubt(self._stream._stopper, seconds)
 
-    def _outcome(self, error: StopIteration | StreamError | StreamCancelled) -> Exception:
+    def _outcome(self, error: Exception) -> Exception:
         """Decide what the end of the stream means for the reply."""
         if isinstance(error, StopIteration):
             if self._stream._causes[0] is Stop.CLOSED:
@@ -229,6 +240,8 @@ class Reply(Stoppable[Delta], Generic[T]):
             return self._shortfall() or StopIteration()
         if parsed is not None and parsed.sniffer is not None and isinstance(error, ProviderError):
             error = self._error = self._error or parsed.sniffer.error()  # no event came with it
+        if isinstance(error, NotAnEventStream) and (advice := advice_for_body(error.body)):
+            error = self._error = self._error or not_an_event_stream(error.body, advice)
         return self._with_partial(error)
 
     def _end(self, *, broken: bool) -> None:
@@ -247,6 +260,8 @@ class Reply(Stoppable[Delta], Generic[T]):
         return self._with_partial(self._error)
 
     def _incomplete(self) -> StreamError:
+        if not (self._broken and self._over) and (error := self._accumulator.unknown_format()):
+            return error
         ending, events = self._accumulator.ending, self.stats.events
         after = f"after {events:,} event{'' if events == 1 else 's'}"
         if ending.refused and ending.choices:
@@ -258,13 +273,15 @@ class Reply(Stoppable[Delta], Generic[T]):
             how = "was closed" if self._stream._was_closed() else "ended"
             message = (
                 f"the stream {how} {after}, before the end of a reply in the "
-                f"{self._accumulator.name} format. Retry the request"
+                f"{self._accumulator.format.name} format. Retry the request"
             )
         return IncompleteStream(message, response=self.response)
 
     def _with_partial(self, error: E) -> E:
-        if error.partial is None:
-            error.partial = self.snapshot()
+        ours = isinstance(error, (StreamError, StreamCancelled))
+        if getattr(error, "partial", None) is None and (ours or not hasattr(error, "partial")):
+            with suppress(AttributeError):  # Some exceptions take no new attributes.
+                error.partial = self.snapshot()  # type: ignore[attr-defined]
         return error
 
 
@@ -321,6 +338,8 @@ def _open(source: object, accumulator: Accumulator[Any], options: StreamOptions)
         parser = SseParser(max_event_size=max_event_size(options))
     else:
         parser = NdjsonParser(loads=_object_or_text, max_event_size=max_event_size(options))
+    if isinstance(source, dict) or hasattr(source, "model_dump"):
+        source = [source]  # The request was not streamed, which the accumulator will explain.
     if not isinstance(source, Stream):
         return read(source, parser, options, defaults, items_pass=True)
     check_options(options)

@@ -6,6 +6,7 @@ from syncstream import (
     Delta,
     IncompleteStream,
     OpenAIChatAccumulator,
+    WrongFormat,
     accumulate_openai_tool_calls,
     openai_chat_stream,
     sse_stream,
@@ -183,7 +184,7 @@ def test_only_the_delta_counts():
     (choice,) = result({"choices": [both]})["choices"]
     assert (choice["message"]["content"], choice["stop_reason"]) == ("a", 7)
     legacy = [{"choices": [{"text": t, "finish_reason": "stop"}]} for t in ("a", "")] + ["[DONE]"]
-    drain(openai_chat_stream(legacy), IncompleteStream)
+    drain(openai_chat_stream(legacy), WrongFormat)
 
 
 def test_text_joins_labels_of_the_stream_go_and_lists_append():

@@ -5,9 +5,11 @@ import json
 import pickle
 import threading
 import time
+from http.client import IncompleteRead
 from types import SimpleNamespace
 
 import pytest
+import requests
 
 from syncstream import (
     CancelToken,
@@ -22,6 +24,7 @@ from syncstream import (
     ProviderError,
     SseEvent,
     StreamCancelled,
+    WrongFormat,
     accumulate_anthropic_message,
     anthropic_stream,
     gemini_stream,
@@ -118,12 +121,60 @@ def test_body_that_ends_inside_an_event_is_incomplete_until_the_finish(sample):
             assert sample.text_of(reply.result()) == "Hi 🌍"
 
 
-@pytest.mark.parametrize("other", SAMPLES)
-def test_another_format_is_never_an_empty_success(sample, other):
-    if SAMPLES[other] is not sample:
-        drain(sample.read([*SAMPLES[other].events, "[DONE]"]), IncompleteStream)
-    for nothing in ([], ["[DONE]"]):
+@pytest.mark.parametrize("other", SAMPLES.values(), ids=SAMPLES)
+def test_another_format_is_refused_with_the_name_of_its_reader(sample, other):
+    if other is not sample:
+        body = other.whole.replace(b'{"model"', b'{"created_at": "now", "model"')
+        for source in (other.events, body):
+            _, error = drain(sample.read(source), WrongFormat)
+            assert other.read.__name__ in str(error)
+            assert not isinstance(error, requests.ConnectionError)
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        (sse({"choices": [{"text": "a"}]}, "[DONE]"), "legacy Completions"),
+        (sse({"type": "message-start"}), "Cohere"),
+        (sse({"token": {"text": "a"}}, "[DONE]"), "token"),
+        (b'[{\n  "candidates": [\n', "alt=sse"),
+        (b'{\n  "candidates": [\n', "alt=sse"),
+        (b'{"id": "x", "choices": [{"message": {}}]}', '"stream": true'),
+        ({"choices": [{"message": {}}]}, '"stream": true'),
+        ({"type": "message", "stop_reason": None}, '"stream": true'),
+    ],
+)
+def test_format_that_we_do_not_read_is_named(serve, source, advice):
+    if isinstance(source, bytes):
+        kind = "text/event-stream" if source.startswith(b"data") else "application/json"
+        source = get(serve(source, headers={"Content-Type": kind}))
+    assert advice in str(drain(openai_chat_stream(source), WrongFormat)[1])
+
+
+def test_stream_with_nothing_to_say_is_incomplete_and_not_another_format(sample):
+    for nothing in ([], ["[DONE]"], [{"type": "ping"}, {}, {"keep_alive": 1}, "wait"]):
         drain(sample.read(nothing), IncompleteStream)
+
+
+def test_reply_over_its_size_raises_with_what_fitted(sample):
+    size = len(sample.unfinished)
+    flood = sample.events[: sample.finishing] + [sample.ping] * size
+    for source in (sample.encode(flood), flood):
+        _, error = drain(sample.read(source, max_reply_size=size), EventTooLarge)
+        assert sample.text_of(error.partial) == "Hi 🌍"
+        assert "max_reply_size" in str(error)
+    assert sample.read(sample.whole, max_reply_size=None).result()
+
+
+def test_any_error_gets_partial_unless_it_has_its_own():
+    def failing(error):
+        yield say("a")
+        raise error
+
+    _, error = drain(openai_chat_stream(failing(KeyError())), KeyError)
+    assert error.partial["choices"][0]["message"]["content"] == "a"
+    _, error = drain(openai_chat_stream(failing(IncompleteRead(b"own"))), IncompleteRead)
+    assert error.partial == b"own"
 
 
 def test_error_inside_the_stream_is_raised_and_not_yielded(serve, sample):

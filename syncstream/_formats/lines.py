@@ -16,12 +16,12 @@ MAX_EVENT_SIZE = 64 * 1024 * 1024
 CR, LF = b"\r\n"
 
 
-def size_limit(max_event_size: int | None) -> int:
-    if max_event_size is None:
+def size_limit(size: int | None, name: str = "max_event_size") -> int:
+    if size is None:
         return sys.maxsize
-    if not max_event_size > 0:
-        raise ValueError(f"max_event_size must be a positive number of bytes, not {max_event_size}")
-    return max_event_size
+    if not size > 0:
+        raise ValueError(f"{name} must be a positive number of bytes, not {size}")
+    return size
 
 
 class Parser(ABC, Generic[T]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from codecs import BOM_UTF8
 
-from .._errors import IncompleteStream, NotAnEventStream, excerpt
+from .._errors import IncompleteStream, NotAnEventStream, not_an_event_stream
 from .text import UTF16_ADVICE, is_utf16
 
 _FIELD = re.compile(rb"[\r\n](?:data|event|id|retry)[:\r\n]")
@@ -74,6 +74,4 @@ class Sniffer:
             advice = "it looks like JSON: ask the server to stream, or read it as NDJSON"
         else:
             advice = "check its address or format, and the Accept header of a request"
-        return NotAnEventStream(
-            f"the body is not an event stream, and starts with {excerpt(start)}; {advice}"
-        )
+        return not_an_event_stream(start.decode("utf-8", "replace"), advice)

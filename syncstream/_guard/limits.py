@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .watchdog import NEVER
 
-# The read timeout of the official LLM SDKs: we end no stream that they would finish.
+# The read timeout of the official LLM SDKs, so a model may think for as long as they allow.
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_GRACE = 3.0
 

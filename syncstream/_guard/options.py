@@ -31,6 +31,7 @@ class ReplyOptions(StreamOptions, total=False):
     """The keyword arguments that every reply takes."""
 
     require_finish: bool
+    max_reply_size: int | None
 
 
 def check_options(options: Mapping[str, Any], allowed: type = StreamOptions) -> None:

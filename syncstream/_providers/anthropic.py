@@ -7,6 +7,7 @@ from .._formats.text import dump_json, parse_json
 from .base import Accumulator, Kind, Tool
 from .events import second_generation
 from .merge import Json, expect, extend, index_of, keep, plain, without
+from .recognise import ANTHROPIC
 
 
 class _ContentBlockExtras(TypedDict, total=False):
@@ -72,7 +73,7 @@ class _Block:
 
 
 class AnthropicAccumulator(Accumulator[AnthropicMessage]):
-    name = "Anthropic"
+    format = ANTHROPIC
     names_its_events = True
 
     def __init__(self, **options: Any) -> None:
@@ -126,7 +127,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         known, id = self._fields.get("id"), message.get("id")
         if known and id and id != known:
             raise second_generation()
-        self._restarted = bool(self._blocks)
+        self._restarted = bool(self._blocks) and id == known
         for index, whole in enumerate(expect(message.get("content") or [], list)):
             self._start_block(index, expect(whole, dict))
             self._stop_blocks(index, withdrawn=False)

@@ -2,18 +2,23 @@
 
 import secrets
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-from .._errors import InvalidJson, excerpt
+from .._errors import EventTooLarge, InvalidJson, WrongFormat, excerpt
+from .._formats.lines import size_limit
 from .._formats.sse import SseEvent
 from .._formats.text import well_formed
 from .ending import Ending, Standing
 from .events import DONE, failed_finish, is_error, payload_of, provider_error
 from .merge import Json, Text, expect, plain
 from .reasons import meaning_of
+from .recognise import Format, format_of, is_ping, unknown_format, wrong_format
 
 T = TypeVar("T")
 Kind = Literal["text", "reasoning", "refusal", "tool_call"]
+
+MAX_REPLY_SIZE = 256 * 1024 * 1024
 
 
 class Delta(NamedTuple):
@@ -45,6 +50,11 @@ def new_call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
 
 
+def _add_type(event: Json, name: str) -> None:
+    if name != "message":  # That is what SSE calls an event with no name.
+        event.setdefault("type", name)
+
+
 def _label(value: object) -> str | None:
     return well_formed(expect(value, str)) if value else None
 
@@ -56,14 +66,16 @@ class Accumulator(ABC, Generic[T]):
     `_had_content`, and finish reasons through `_finish`, which all report to `ending`.
     """
 
-    name: ClassVar[str]
+    format: ClassVar[Format]
     framing: ClassVar[Literal["sse", "ndjson"]] = "sse"
     uses_openai_variables: ClassVar[bool] = False
     may_omit_finish: ClassVar[bool] = False
     names_its_events: ClassVar[bool] = False
     """Whether an SSE event's name is its type, which its JSON then need not repeat."""
 
-    def __init__(self, *, require_finish: bool = True) -> None:
+    def __init__(
+        self, *, require_finish: bool = True, max_reply_size: int | None = MAX_REPLY_SIZE
+    ) -> None:
         self.progressed = False
         """The latest event was progress: not a ping, an empty delta or a bare role."""
         self.ending = Ending(may_omit_finish=self.may_omit_finish, require_finish=require_finish)
@@ -74,6 +86,10 @@ class Accumulator(ABC, Generic[T]):
         self._tools: dict[int, int] = {}  # the latest tool_index of each choice
         self._halves: dict[Text, Delta] = {}
         self._from_sdk = False
+        self._max_size = size_limit(max_reply_size, "max_reply_size")
+        self._size = 0
+        self._recognised = False  # whether any event has been in this format beyond doubt
+        self._stranger = ""  # the first event before that which was no ping
 
     @property
     def finished(self) -> bool:
@@ -99,35 +115,71 @@ class Accumulator(ABC, Generic[T]):
     def feed(self, payload: object) -> list[Delta]:
         """Take one event (a parsed dict, an `SseEvent` or an SDK object), and return its deltas.
 
-        Raises `ProviderError` if it is an error, `InvalidJson` if its content is unreadable, and
-        `IncompleteStream` if it begins a second reply.
+        Raises `ProviderError` if it is an error, `InvalidJson` if its content is unreadable,
+        `WrongFormat` if it is of another format, `IncompleteStream` if it begins a second reply,
+        and `EventTooLarge` if it takes the reply past `max_reply_size`.
         """
         self.progressed = self.replayed = False
         deltas: list[Delta] = []
         self._deltas = deltas
         event = payload_of(payload)
-        if not isinstance(event, str):
-            if self.names_its_events and type(payload) is SseEvent and payload.event != "message":
-                event.setdefault("type", payload.event)
-            self._raise_if_error(event)
-        if self.ending.standing is Standing.ENDED:
-            return deltas  # Only an error can change a reply after its last event.
-        self.ending.next_event()
+        if self.names_its_events and type(payload) is SseEvent and not isinstance(event, str):
+            _add_type(event, payload.event)
+        if not self._recognised:
+            self._check_format(event)
         if isinstance(event, str):
-            if event == DONE:
+            if event == DONE and not self.ended:
                 self._done()
             return deltas
-        if type(payload) is not SseEvent:
-            self._from_sdk = hasattr(payload, "model_dump")
         try:
-            self._merge(event)
-        except (TypeError, AttributeError, ValueError, RecursionError) as error:
+            self._take(event, payload)
+        except (TypeError, AttributeError, LookupError, ValueError, RecursionError) as error:
             # Formats index what they are sent freely, and check only the values that they keep.
             raise InvalidJson(
-                f"an event does not have the shape of the {self.name} format ({error}); "
+                f"an event does not have the shape of the {self.format.name} format ({error}); "
                 f"its fields are {excerpt(', '.join(map(str, event)))}"
             ) from error
         return deltas
+
+    def _take(self, event: Json, payload: object) -> None:
+        if type(payload) is SseEvent:
+            text = payload.data
+        else:
+            text = repr(event)  # It was parsed before it reached us, and this is about as long.
+            self._from_sdk = hasattr(payload, "model_dump")
+        self._raise_if_error(event)
+        if self.ending.standing is Standing.ENDED:
+            return  # Only an error can change a reply after its last event.
+        self._size += len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
+        if self._size > self._max_size:
+            raise EventTooLarge(
+                f"the reply is over {self._max_size:,} bytes; "
+                "raise max_reply_size if this server sends larger ones"
+            )
+        self.ending.next_event()
+        self._merge(event)
+
+    def _check_format(self, event: Json | str) -> None:
+        if isinstance(event, str):
+            # NDJSON skips lines of plain text, as keep-alives. These cannot be that.
+            if self.framing == "ndjson" and event.startswith(("data:", "<", "[{")):
+                self._stranger = self._stranger or event
+                with suppress(InvalidJson):
+                    if isinstance(inner := payload_of(event.removeprefix("data:")), dict):
+                        self._check_format(inner)
+                self._recognised = False
+        elif (found := format_of(event)) is self.format:
+            self._recognised = True
+        elif found is not None and not (is_error(event) or self.ending.choices):
+            raise wrong_format(found, self.format)
+        elif not (self._stranger or is_ping(event) or event.get("choices") == []):
+            self._stranger = ", ".join(map(str, event))
+
+    def unknown_format(self) -> WrongFormat | None:
+        """Return the error for events that had something to say, but none of it in this format."""
+        if self._recognised or self.ending.choices or not self._stranger:
+            return None
+        return unknown_format(self._stranger, self.format)
 
     def reconnected(self) -> None:
         """Note that the next event is the first of a new connection, which may start afresh."""

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 from .._formats.text import dump_json
 from .base import Accumulator, Tool
 from .merge import Json, Text, absorb, by_index, expect, index_of, keep, plain, section, without
+from .recognise import GEMINI
 
 
 class GeminiPart(TypedDict, total=False):
@@ -58,7 +59,7 @@ class _Candidate:
 
 
 class GeminiAccumulator(Accumulator[GeminiResponse]):
-    name = "Gemini"
+    format = GEMINI
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

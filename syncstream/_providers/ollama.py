@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 from .._formats.text import dump_json
 from .base import Accumulator
 from .merge import Json, absorb, expect, extend, keep, plain, without
+from .recognise import OLLAMA
 
 
 class OllamaMessage(TypedDict, total=False):
@@ -27,7 +28,7 @@ class OllamaResponse(TypedDict, total=False):
 
 
 class OllamaAccumulator(Accumulator[OllamaResponse]):
-    name = "Ollama"
+    format = OLLAMA
     framing = "ndjson"
 
     def __init__(self, **options: Any) -> None:

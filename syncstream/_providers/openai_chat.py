@@ -21,6 +21,7 @@ from .merge import (
     without,
 )
 from .openai_calls import Call, Calls
+from .recognise import CHAT
 
 
 class ToolFunction(TypedDict):
@@ -106,7 +107,7 @@ class _Choice:
 
 
 class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
-    name = "OpenAI chat"
+    format = CHAT
     uses_openai_variables = True
     may_omit_finish = True
 

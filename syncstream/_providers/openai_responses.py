@@ -11,6 +11,7 @@ from .base import NO_TOOL, Accumulator, Kind, Tool
 from .events import is_error, provider_error, second_generation
 from .merge import Json, expect, extend, index_of, keep, plain, section
 from .openai_items import Item, Items, Sequence
+from .recognise import RESPONSES
 
 
 class _OutputItemExtras(TypedDict, total=False):
@@ -67,7 +68,7 @@ _ENDS = ("response.completed", "response.incomplete", "response.done")
 
 
 class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
-    name = "OpenAI Responses"
+    format = RESPONSES
     uses_openai_variables = True
     names_its_events = True
 
@@ -127,7 +128,7 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         known, id = self._response.get("id"), response.get("id")
         if known and id and id != known:
             raise second_generation()
-        if self._items and not self._sequence.may_replay() and self.ending.choices:
+        if self._items and id == known and not self._sequence.may_replay() and self.ending.choices:
             raise second_generation()  # Without numbers, what is new cannot be told from the rest.
 
     def _merge_text(self, event: Json, stream: str, step: str) -> None:

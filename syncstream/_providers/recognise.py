@@ -1,0 +1,91 @@
+"""Naming the format of a stream that was given to the wrong reader, and saying what to do."""
+
+import re
+from typing import NamedTuple
+
+from .._errors import WrongFormat, excerpt
+from .merge import Json
+
+
+class Format(NamedTuple):
+    name: str
+    cure: str
+
+
+def _read_by(name: str, reader: str) -> Format:
+    return Format(name, f"read it with {reader}")
+
+
+def _unread(name: str) -> Format:
+    return Format(name, "there is no reply for this format, so read its events with sse_stream")
+
+
+CHAT = _read_by("OpenAI chat", "openai_chat_stream")
+RESPONSES = _read_by("OpenAI Responses", "openai_responses_stream")
+ANTHROPIC = _read_by("Anthropic", "anthropic_stream")
+GEMINI = _read_by("Gemini", "gemini_stream")
+OLLAMA = _read_by("Ollama", "ollama_stream")
+_INTERACTIONS = _unread("Gemini Interactions")
+_COHERE = _unread("Cohere")
+_LEGACY = Format("legacy Completions", "use /v1/chat/completions, or read it with sse_stream")
+_UNSTREAMED = Format("non-streaming", 'send "stream": true, or read it with response.json()')
+_GEMINI_ARRAY = Format("Gemini JSON array", "add ?alt=sse to the URL, and use gemini_stream")
+_UNSTREAMED_GEMINI = Format("non-streaming Gemini", "call :streamGenerateContent?alt=sse")
+
+# Keys that identify a body which is JSON and no event stream. Only its start is known.
+_BODIES = [
+    (re.compile(r'\[\s*(\{\s*("(candidates|usageMetadata|promptFeedback)"|$)|$)'), _GEMINI_ARRAY),
+    (re.compile(r'\{\s*"(candidates|promptFeedback)"'), _UNSTREAMED_GEMINI),
+    (re.compile(r'\{.*"created_at":\s*"', re.S), OLLAMA),
+    (re.compile(r'\{(?!\s*"(error|type":\s*"error))'), _UNSTREAMED),
+]
+_PING = re.compile("ping|pong|alive|heartbeat", re.I)
+
+
+def format_of(event: Json) -> Format | None:
+    """Return the format that an event belongs to beyond doubt, if there is one."""
+    choices = event.get("choices")
+    if isinstance(choices, list) and choices and isinstance(first := choices[0], dict):
+        if first.get("delta") is None and "message" in first:
+            return _UNSTREAMED
+        return _LEGACY if first.get("delta") is None and "text" in first else CHAT
+    if "candidates" in event or "promptFeedback" in event:
+        return GEMINI
+    if "done" in event and ("message" in event or "response" in event):
+        return OLLAMA
+    kind = str(event.get("type") or event.get("event_type"))
+    if event.get("object") == "response" or (kind == "message" and "stop_reason" in event):
+        return _UNSTREAMED
+    if kind.startswith("response."):
+        return RESPONSES
+    if kind == "message_start" or kind.startswith("content_block_"):
+        return ANTHROPIC
+    if kind.startswith("interaction."):
+        return _INTERACTIONS
+    if kind in ("message-start", "content-delta", "stream-start", "text-generation"):
+        return _COHERE
+    return None
+
+
+def is_ping(event: Json) -> bool:
+    """Return whether an event could come from a server of any format that has nothing to say."""
+    return not any(event.values()) or bool(_PING.search(f"{event.get('type')} {list(event)}"))
+
+
+def wrong_format(found: Format, expected: Format) -> WrongFormat:
+    return WrongFormat(
+        f"this reply is in the {found.name} format, not {expected.name}; {found.cure}"
+    )
+
+
+def unknown_format(sample: str, expected: Format) -> WrongFormat:
+    return WrongFormat(
+        f"nothing in this stream is in the {expected.name} format, but it has {excerpt(sample)}; "
+        "check the URL, or look at it with sse_stream or lines_of"
+    )
+
+
+def advice_for_body(start: str) -> str | None:
+    """Say what to do about a body that starts like this, where a reply's events were expected."""
+    found = next((found for pattern, found in _BODIES if pattern.match(start)), None)
+    return found and f"it looks like the {found.name} format: {found.cure}"
