@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 import requests
@@ -19,6 +19,7 @@ from syncstream import (
     openai_chat_stream,
     openai_responses_stream,
 )
+from syncstream.testing import Script
 
 from ..support import SHARED, drain
 from .programs import free_port, nginx, program, running
@@ -164,4 +165,21 @@ def test_server_killed_behind_nginx_is_incomplete(request, tmp_path):
         first = next(reply.iter_text())
         process.kill()
         rest, error = drain(reply.iter_text(), IncompleteStream)
+    assert chat_content(error.partial)[0] == first + "".join(rest)
+
+
+def test_server_killed_behind_a_gateway_that_appends_done_is_incomplete(request, tmp_path, serve):
+    def forward(url, body):
+        with suppress(requests.RequestException), requests.post(url, data=body, stream=True) as up:
+            yield from up.iter_content(None)
+        yield b"data: [DONE]\n\n"
+
+    with llama_server(request, tmp_path) as (upstream, process):
+        url = f"{upstream}/v1/chat/completions"
+        gateway = serve(handler=lambda request: Script(forward(url, request.body)))
+        reply = openai_chat_stream(open_stream("POST", gateway.url, json=ENDLESS))
+        first = next(reply.iter_text())
+        process.kill()
+        rest, error = drain(reply.iter_text(), IncompleteStream)
+    assert "last event" in str(error)
     assert chat_content(error.partial)[0] == first + "".join(rest)
