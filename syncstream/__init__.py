@@ -1,5 +1,15 @@
 """Server-Sent Events, NDJSON and LLM replies over requests, with no event loop."""
 
+from ._core.cancel import CancelToken, arm_pre_response_timeout
+from ._core.defaults import (
+    get_openai_stream_first_event_timeout,
+    get_openai_stream_idle_timeout,
+    get_stream_first_event_timeout,
+    get_stream_idle_timeout,
+)
+from ._core.iterate import collect, iterate_with_idle_timeout, iterate_with_terminal_grace
+from ._core.options import ReplyOptions, StreamOptions
+from ._core.stream import Stream, StreamStats
 from ._errors import (
     EventTooLarge,
     FirstEventTimeout,
@@ -17,23 +27,16 @@ from ._errors import (
     TotalTimeout,
     WrongFormat,
 )
+from ._feeds.subscription import sse_stream_reconnecting
 from ._formats.lines import LineParser
 from ._formats.ndjson import NdjsonParser
 from ._formats.sse import SseEvent, SseParser, encode_sse
-from ._guard.cancel import CancelToken, arm_pre_response_timeout
-from ._guard.iterate import collect, iterate_with_idle_timeout, iterate_with_terminal_grace
-from ._guard.limits import (
-    get_openai_stream_first_event_timeout,
-    get_openai_stream_idle_timeout,
-    get_stream_first_event_timeout,
-    get_stream_idle_timeout,
-)
-from ._guard.options import ReplyOptions, StreamOptions
-from ._guard.stream import Stream, StreamStats
 from ._http.adapter import StreamAdapter
-from ._http.lease import abort
-from ._http.request import open_stream
-from ._llm import (
+from ._http.open import open_stream
+from ._http.socket_guard import abort
+from ._readers.plain import lines_of, ndjson_stream, sse_stream
+from ._relay.body import SSE_HEADERS, relay
+from ._replies.formats import (
     accumulate_anthropic_message,
     accumulate_openai_tool_calls,
     anthropic_stream,
@@ -42,16 +45,13 @@ from ._llm import (
     openai_chat_stream,
     openai_responses_stream,
 )
-from ._providers.anthropic import AnthropicAccumulator, AnthropicMessage
-from ._providers.base import Delta
-from ._providers.gemini import GeminiAccumulator, GeminiResponse
-from ._providers.ollama import OllamaAccumulator, OllamaResponse
-from ._providers.openai_chat import ChatCompletion, OpenAIChatAccumulator, ToolCall
-from ._providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
-from ._readers import lines_of, ndjson_stream, sse_stream
-from ._reconnect import sse_stream_reconnecting
-from ._relay import SSE_HEADERS, relay
-from ._reply import Reply
+from ._replies.providers.anthropic import AnthropicAccumulator, AnthropicMessage
+from ._replies.providers.base import Delta
+from ._replies.providers.gemini import GeminiAccumulator, GeminiResponse
+from ._replies.providers.ollama import OllamaAccumulator, OllamaResponse
+from ._replies.providers.openai_chat import ChatCompletion, OpenAIChatAccumulator, ToolCall
+from ._replies.providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
+from ._replies.reply import Reply
 from ._version import __version__
 
 __all__ = [

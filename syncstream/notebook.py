@@ -9,7 +9,7 @@ from typing import TypeVar
 from IPython.display import DisplayHandle
 
 from ._formats.text import printable
-from ._reply import Reply
+from ._replies.reply import Reply
 
 __all__ = ["show"]
 

@@ -6,20 +6,21 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _llm, _readers
+from .._readers import plain
+from .._replies import formats
 from .._version import __version__
 
 READERS: dict[str, Callable[..., Any]] = {
-    "sse": _readers.sse_stream,
-    "ndjson": _readers.ndjson_stream,
-    "lines": _readers.lines_of,
+    "sse": plain.sse_stream,
+    "ndjson": plain.ndjson_stream,
+    "lines": plain.lines_of,
 }
 REPLIES: dict[str, Callable[..., Any]] = {
-    "openai-chat": _llm.openai_chat_stream,
-    "openai-responses": _llm.openai_responses_stream,
-    "anthropic": _llm.anthropic_stream,
-    "gemini": _llm.gemini_stream,
-    "ollama": _llm.ollama_stream,
+    "openai-chat": formats.openai_chat_stream,
+    "openai-responses": formats.openai_responses_stream,
+    "anthropic": formats.anthropic_stream,
+    "gemini": formats.gemini_stream,
+    "ollama": formats.ollama_stream,
 }
 LIMITS = {
     "response_timeout": "for the headers (default: the first of those below that is given)",

@@ -16,19 +16,19 @@ from typing import Any
 import requests
 from requests.structures import CaseInsensitiveDict
 
-from .._backoff import wrapped_errors
+from .._core.stream import Stoppable
 from .._errors import (
     HTTPStatusError,
     ProviderError,
     StreamError,
 )
+from .._feeds.backoff import wrapped_errors
+from .._feeds.subscription import sse_stream_reconnecting
 from .._formats.sse import SseEvent
 from .._formats.text import dump_json, printable
-from .._guard.stream import Stoppable
-from .._http.request import open_stream
+from .._http.open import open_stream
 from .._http.status import header, public_url
-from .._reconnect import sse_stream_reconnecting
-from .._reply import Reply
+from .._replies.reply import Reply
 from .arguments import LIMITS, READERS, REPLIES, parse
 
 _EXIT_CODES: list[tuple[Any, int]] = [  # the first match counts

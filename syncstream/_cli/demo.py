@@ -6,10 +6,10 @@ import threading
 from time import monotonic
 from typing import Any
 
+from .._core.cancel import CancelToken
 from .._errors import IdleTimeout, StreamCancelled
-from .._guard.cancel import CancelToken
-from .._http.request import open_stream
-from .._llm import openai_chat_stream
+from .._http.open import open_stream
+from .._replies.formats import openai_chat_stream
 from ..testing import ScriptedServer, chat_script, repeat, stall
 
 

@@ -10,7 +10,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
 from .attempt import in_flight
-from .lease import Tether, tcp_socket
+from .socket_guard import SocketGuard, tcp_socket
 
 
 class StreamAdapter(HTTPAdapter):
@@ -44,7 +44,7 @@ def _reporting(base: type) -> type:
 class _Reporting(HTTPConnection):
     """Lends its socket to the attempt in flight, from the connect until the headers."""
 
-    _tether: Tether | None = None
+    _guard: SocketGuard | None = None
 
     def _new_conn(self) -> socket.socket:
         if attempt := in_flight.get():
@@ -54,7 +54,7 @@ class _Reporting(HTTPConnection):
         return sock
 
     def request(self, *args: Any, **kwargs: Any) -> None:
-        if self._tether is None:
+        if self._guard is None:
             self._lend(tcp_socket(self.sock))
         super().request(*args, **kwargs)
 
@@ -74,12 +74,12 @@ class _Reporting(HTTPConnection):
         attempt = in_flight.get()
         if attempt is not None and sock is not None:
             # A duplicate, because the TLS handshake takes the descriptor away from `sock`.
-            # The tether keeps it open beyond this block.
+            # The guard keeps it open beyond this block.
             with socket.fromfd(sock.fileno(), sock.family, sock.type) as duplicate:
-                self._tether = Tether(duplicate)
-            attempt.hold(self._tether)
+                self._guard = SocketGuard(duplicate)
+            attempt.hold(self._guard)
 
     def _take_back(self) -> None:
-        tether, self._tether = self._tether, None
-        if tether is not None:
-            tether.let_go()
+        guard, self._guard = self._guard, None
+        if guard is not None:
+            guard.let_go()

@@ -11,10 +11,10 @@ from typing import Any
 
 import requests
 
+from .._core.cancel import CancelToken, arm_pre_response_timeout, subscribe
+from .._core.sources import close_all
 from .._errors import ResponseTimeout, StreamCancelled
-from .._guard.cancel import CancelToken, arm_pre_response_timeout, subscribe
-from .._guard.source import close_all
-from .lease import Tether, lease_of, raw_of
+from .socket_guard import SocketGuard, guard_of, raw_of
 
 in_flight: contextvars.ContextVar[Attempt | None] = contextvars.ContextVar("attempt", default=None)
 """The attempt that this thread is working on."""
@@ -33,7 +33,7 @@ class Attempt:
 
     def __init__(self) -> None:
         self._abandoned = CancelToken()
-        self._tether: Tether | None = None  # the socket that the worker is using
+        self._guard: SocketGuard | None = None  # the socket that the worker is using
         self._outcome: dict[str, Any] = {}  # the first setdefault decides who owns the response
         self._decided: queue.SimpleQueue[None] = queue.SimpleQueue()
 
@@ -72,17 +72,17 @@ class Attempt:
     def cancel(self, reason: object) -> None:
         if self._decide("abandoned", reason):
             self._abandoned.cancel(reason)
-            if (tether := self._tether) is not None:
-                tether.abort()
+            if (guard := self._guard) is not None:
+                guard.abort()
 
-    def hold(self, tether: Tether) -> None:
+    def hold(self, guard: SocketGuard) -> None:
         """On the worker: name the socket to shut down if the caller leaves."""
-        self._tether = tether
+        self._guard = guard
         self.check()
 
     def hold_response(self, response: Any) -> None:
         try:
-            self.hold(lease_of(raw_of(response)))
+            self.hold(guard_of(raw_of(response)))
         except Abandoned:
             response.close()
             raise
@@ -98,7 +98,7 @@ class Attempt:
         except BaseException as error:
             self._decide("error", error)
         else:
-            self._tether = None
+            self._guard = None
             if not self._decide("response", response):
                 close_all(response)
 

@@ -13,13 +13,13 @@ import requests
 import urllib3
 from requests.exceptions import ContentDecodingError, StreamConsumedError
 
+from .._core import watchdog
+from .._core.pump import ThreadSource
+from .._core.sources import MemorySource, Source, aborted, close_all
 from .._errors import IncompleteStream, cut_short
-from .._guard import watchdog
-from .._guard.pump import Pump
-from .._guard.source import Source, Stored, aborted, close_all
 from .chunks import READ_SIZE
 from .decoding import check_decoder_ended, release_withheld, shortcut_for
-from .lease import Lease, lease_of, raw_of, tcp_socket
+from .socket_guard import ResponseGuard, guard_of, raw_of, tcp_socket
 
 _BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError)
 
@@ -27,20 +27,20 @@ _BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError)
 def body_of(response: Any) -> Source[bytes]:
     """Take over a requests or urllib3 response, or a test double of one."""
     raw = raw_of(response)
-    lease = lease_of(raw)
+    guard = guard_of(raw)
     body: Source[bytes]
     if (content := _loaded_content(response)) is not None:
-        body = Stored(slices(content))
-    elif lease.claimed or _was_streamed(response, raw, lease):
+        body = MemorySource(slices(content))
+    elif guard.claimed or _was_streamed(response, raw, guard):
         raise StreamConsumedError(
             "this response was already streamed or closed; send the request again to read it again"
         )
     else:
-        lease.claimed = True
-        if lease.transport is None:
-            body = Pump(_chunks(response, lease), owner=response)
+        guard.claimed = True
+        if guard.transport is None:
+            body = ThreadSource(_chunks(response, guard), owner=response)
         else:
-            body = _SocketBody(raw, lease)
+            body = _SocketBody(raw, guard)
             if isinstance(response, requests.Response):
                 response._content_consumed = True  # so that .content raises, not returns the rest
     body.response = response
@@ -64,10 +64,10 @@ def _loaded_content(response: Any) -> bytes | None:
     return content if isinstance(content, bytes) else None
 
 
-def _was_streamed(response: Any, raw: Any, lease: Lease) -> bool:
+def _was_streamed(response: Any, raw: Any, guard: ResponseGuard) -> bool:
     if getattr(response, "_content_consumed", False) is True:
         return True
-    if lease.transport is not None:
+    if guard.transport is not None:
         in_chunk = getattr(raw, "chunk_left", None) is not None
         was_read = getattr(raw, "_uncached_read_occurred", False)  # tell() misses whole chunks
         return bool(raw.tell() or in_chunk or was_read or raw.isclosed())
@@ -87,19 +87,19 @@ class _SocketBody(Source[bytes]):
 
     _closed = True  # until there is something to close
 
-    def __init__(self, raw: Any, lease: Lease) -> None:
+    def __init__(self, raw: Any, guard: ResponseGuard) -> None:
         self._raw = raw
-        self._lease = lease
+        self._guard = guard
         self._adopt()
         self._closed = False
-        self._shortcut = shortcut_for(raw, lease.transport)
+        self._shortcut = shortcut_for(raw, guard.transport)
         # A read that follows a socket timeout looks like a clean end, so the clock takes it over.
-        self.socket_timeout = socket_timeout(lease)
-        lease.transport.settimeout(None)
+        self.socket_timeout = socket_timeout(guard)
+        guard.transport.settimeout(None)
 
     def _adopt(self) -> None:
         """Make the socket this process's to shut down, though it may have come through a fork."""
-        self._lease.pid = os.getpid()
+        self._guard.pid = os.getpid()
         self._watchdog = watchdog.current()  # kept, as a finalizer is no place to start a thread
 
     def read(self) -> list[bytes] | None:
@@ -117,32 +117,32 @@ class _SocketBody(Source[bytes]):
                 if data := self._raw.read1(READ_SIZE, decode_content=True):
                     return [data]
         except Exception as error:
-            if self._lease.aborted:  # the response may have been closed under us
+            if self._guard.aborted:  # the response may have been closed under us
                 raise aborted() from error
             if isinstance(error, _BROKEN):
                 raise _broken(error) from error
             raise
-        if self._lease.aborted:  # on a close-delimited body, that looks like the end
+        if self._guard.aborted:  # on a close-delimited body, that looks like the end
             raise aborted()
         check_decoder_ended(self._raw)
         return None
 
     def abort(self) -> None:
-        self._lease.abort()
+        self._guard.abort()
 
     def close(self) -> None:
         self._closed = True
-        self._lease.close(self._raw)
-        self._lease.release(self._raw)
+        self._guard.close(self._raw)
+        self._guard.release(self._raw)
 
     def __del__(self) -> None:
         if not self._closed and self._watchdog.serving and not sys.is_finalizing():
-            self._lease.close(self._raw)
+            self._guard.close(self._raw)
             # A collection can start while this very thread holds the pool's lock.
-            self._watchdog.defer(partial(self._lease.release, self._raw))
+            self._watchdog.defer(partial(self._guard.release, self._raw))
 
 
-def _chunks(response: Any, lease: Lease) -> Iterator[bytes]:
+def _chunks(response: Any, guard: ResponseGuard) -> Iterator[bytes]:
     """Read a body with no socket in sight: a test double, or a transport that we do not know."""
     if hasattr(response, "iter_content"):
         chunks = response.iter_content(READ_SIZE)
@@ -150,19 +150,19 @@ def _chunks(response: Any, lease: Lease) -> Iterator[bytes]:
         chunks = response.stream(READ_SIZE, decode_content=True)
     try:
         for chunk in chunks:
-            if lease.aborted:
+            if guard.aborted:
                 break
             yield chunk
     except _BROKEN as error:
         raise _broken(error) from error
     finally:
         close_all(getattr(response, "raw", None))  # requests skips this after a full read
-    if lease.aborted:
+    if guard.aborted:
         raise aborted()
     check_decoder_ended(raw_of(response))
 
 
-def socket_timeout(lease: Lease) -> float | None:
+def socket_timeout(guard: ResponseGuard) -> float | None:
     """Return the read timeout that requests left on the socket."""
-    sock = tcp_socket(lease.transport)
+    sock = tcp_socket(guard.transport)
     return None if sock is None else sock.gettimeout()

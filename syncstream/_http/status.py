@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 from requests.structures import CaseInsensitiveDict
 
+from .._core.cancel import CancelToken
+from .._core.sources import Source
+from .._core.stream import Stream
 from .._errors import HTTPStatusError, StreamError, excerpt
-from .._guard.cancel import CancelToken
-from .._guard.source import Source
-from .._guard.stream import Stream
 from .body import keep_content
 
 _BODY_SIZE = 64 * 1024

@@ -46,7 +46,7 @@ def test_gemini_stream(serve):
 
 
 def test_responses_event_names_are_the_sdks():
-    from syncstream._providers import openai_responses as ours
+    from syncstream._replies.providers import openai_responses as ours
 
     union = pytest.importorskip("openai.types.responses").ResponseStreamEvent
     theirs = {

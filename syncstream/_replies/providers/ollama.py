@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-from .._formats.text import dump_json
+from ..._formats.text import dump_json
 from .base import Accumulator
 from .merge import Json, absorb, expect, extend, keep, plain, without
 from .recognise import OLLAMA

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import requests
 
-from ._errors import StreamCancelled, StreamError
-from ._formats.sse import SseEvent, encode_sse
-from ._formats.text import dump_json
-from ._guard.limits import check_seconds
-from ._guard.options import check_callables
-from ._guard.pump import Pump
-from ._guard.source import close_all
-from ._guard.stream import Stoppable
-from ._guard.watchdog import LONGEST_WAIT
-from ._providers.base import Delta
-from ._providers.events import dump_model
-from ._reply import Reply
+from .._core.defaults import check_seconds
+from .._core.options import check_callables
+from .._core.pump import ThreadSource
+from .._core.sources import close_all
+from .._core.stream import Stoppable
+from .._core.watchdog import LONGEST_WAIT
+from .._errors import StreamCancelled, StreamError
+from .._formats.sse import SseEvent, encode_sse
+from .._formats.text import dump_json
+from .._replies.providers.base import Delta
+from .._replies.providers.events import dump_model
+from .._replies.reply import Reply
 
 if TYPE_CHECKING:
-    from ._relay_async import AsyncRelay
+    from .asgi import AsyncRelay
 
 SSE_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",
@@ -77,7 +77,7 @@ class Relay(Iterator[bytes]):
         self._on_end = on_end
         self._left = False
         self._context = contextvars.copy_context()  # Flask's request is gone by the first next()
-        self._pump = Pump(_encoded(source), owner=source)
+        self._pump = ThreadSource(_encoded(source), owner=source)
         self._ending = threading.Lock()  # taken for good by whoever ends the body
 
     def __next__(self) -> bytes:
@@ -98,7 +98,7 @@ class Relay(Iterator[bytes]):
         return encode_sse(SseEvent(dump_json({"error": type(failure).__name__}), "stream_error"))
 
     def __aiter__(self) -> AsyncRelay:
-        from ._relay_async import AsyncRelay  # which imports asyncio
+        from .asgi import AsyncRelay  # which imports asyncio
 
         return AsyncRelay(self)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from .cancel import CancelToken, check_token
-from .limits import check_seconds
+from .defaults import check_seconds
 
 PREDICATES = ("is_progress", "is_terminal")
 WAIT_LIMITS = ("idle_timeout", "first_event_timeout", "read_timeout")

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-from .._errors import EventTooLarge, InvalidJson, WrongFormat, excerpt
-from .._formats.lines import size_limit
-from .._formats.sse import SseEvent
-from .._formats.text import well_formed
-from .ending import Ending, Standing
+from ..._errors import EventTooLarge, InvalidJson, WrongFormat, excerpt
+from ..._formats.lines import size_limit
+from ..._formats.sse import SseEvent
+from ..._formats.text import well_formed
+from ..ending import Ending, Standing
 from .events import DONE, failed_finish, is_error, payload_of, provider_error
 from .merge import Json, Text, expect, plain
 from .reasons import meaning_of

@@ -9,7 +9,13 @@ from json import JSONDecodeError
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ._errors import (
+from .._core.defaults import GENERIC, OPENAI
+from .._core.iterate import Nested
+from .._core.options import ReplyOptions, StreamOptions, check_options
+from .._core.stopper import Stop, Stopper
+from .._core.stream import Stoppable, Stream, StreamStats
+from .._core.watchdog import Alarm, log
+from .._errors import (
     IncompleteStream,
     NotAnEventStream,
     ProviderError,
@@ -17,21 +23,15 @@ from ._errors import (
     StreamError,
     not_an_event_stream,
 )
-from ._formats.lines import Parser
-from ._formats.ndjson import NdjsonParser
-from ._formats.sse import SseParser
-from ._formats.text import parse_json
-from ._guard.iterate import Nested
-from ._guard.limits import GENERIC, OPENAI
-from ._guard.options import ReplyOptions, StreamOptions, check_options
-from ._guard.stopper import Stop, Stopper
-from ._guard.stream import Stoppable, Stream, StreamStats
-from ._guard.watchdog import Alarm, log
-from ._providers.base import Accumulator, Delta
-from ._providers.ending import Standing
-from ._providers.events import BareErrors
-from ._providers.recognise import advice_for_body
-from ._readers import ByteSource, Parsed, max_event_size, read
+from .._formats.lines import Parser
+from .._formats.ndjson import NdjsonParser
+from .._formats.sse import SseParser
+from .._formats.text import parse_json
+from .._readers.plain import ByteSource, ParsedBody, max_event_size, read
+from .ending import Standing
+from .providers.base import Accumulator, Delta
+from .providers.events import BareErrors
+from .providers.recognise import advice_for_body
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -354,8 +354,8 @@ def _object_or_text(line: str) -> object:
     return parse_json(line) if line.lstrip().startswith("{") else line
 
 
-def _parsed_beneath(stream: Stream[Any]) -> Parsed[Any] | None:
+def _parsed_beneath(stream: Stream[Any]) -> ParsedBody[Any] | None:
     source = stream._source
     while isinstance(source, Nested):
         source = source.inner._source
-    return source if isinstance(source, Parsed) else None
+    return source if isinstance(source, ParsedBody) else None

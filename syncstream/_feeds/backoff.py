@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import requests
 
-from ._errors import HTTPStatusError
+from .._errors import HTTPStatusError
 
 _HEALING_STATUSES = (408, 425, 429)
 _NETWORK_ERRORS = (

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from .._errors import WrongFormat, excerpt
+from ..._errors import WrongFormat, excerpt
 from .merge import Json
 
 

@@ -6,7 +6,7 @@ that a reply that stops early still has what had arrived.
 
 from typing import Any, TypedDict
 
-from .._formats.text import dump_json
+from ..._formats.text import dump_json
 from .base import NO_TOOL, Accumulator, Kind, Tool
 from .events import is_error, provider_error, second_generation
 from .merge import Json, expect, extend, index_of, keep, plain, section

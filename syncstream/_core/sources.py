@@ -47,7 +47,7 @@ class Source(ABC, Generic[T]):
         """Drop any default limits of this source's own that the stream above has named."""
 
 
-class Stored(Source[T]):
+class MemorySource(Source[T]):
     """Items that have all arrived already, in memory or on disk. No read waits."""
 
     def __init__(self, items: Iterator[T], owner: object = None) -> None:

@@ -9,19 +9,19 @@ from typing import Any
 import requests
 from requests.structures import CaseInsensitiveDict
 
-from ._backoff import Backoff, Policy
-from ._errors import StreamCancelled, StreamError
-from ._formats.lines import size_limit
-from ._formats.sse import SseEvent, SseParser
-from ._guard.cancel import CancelToken
-from ._guard.limits import check_seconds
-from ._guard.options import WAIT_LIMITS, StreamOptions, check_callables, check_options
-from ._guard.source import Source, aborted
-from ._guard.stream import Stream
-from ._http.attempt import Attempt
-from ._http.request import new_session, open_stream
-from ._http.status import public_url, status_of
-from ._readers import max_event_size, read
+from .._core.cancel import CancelToken
+from .._core.defaults import check_seconds
+from .._core.options import WAIT_LIMITS, StreamOptions, check_callables, check_options
+from .._core.sources import Source, aborted
+from .._core.stream import Stream
+from .._errors import StreamCancelled, StreamError
+from .._formats.lines import size_limit
+from .._formats.sse import SseEvent, SseParser
+from .._http.attempt import Attempt
+from .._http.open import new_session, open_stream
+from .._http.status import public_url, status_of
+from .._readers.plain import max_event_size, read
+from .backoff import Backoff, Policy
 
 Connect = Callable[[dict[str, str]], requests.Response]
 

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 from .._errors import IncompleteStream, StreamError
 from .cancel import CancelToken, subscribe
 from .clock import Clock
-from .limits import Defaults, resolve
+from .defaults import Defaults, resolve
 from .options import PREDICATES
-from .source import Source
+from .sources import Source
 from .stopper import Stop, Stopper
 
 if TYPE_CHECKING:

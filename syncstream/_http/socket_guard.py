@@ -13,7 +13,7 @@ from typing import Any
 import urllib3
 
 
-class Tether:
+class SocketGuard:
     """A hold on a TCP socket, through which any thread can wake its reader until `let_go()`."""
 
     def __init__(self, sock: socket.socket | None) -> None:
@@ -49,7 +49,7 @@ class Tether:
         return held
 
 
-class Lease(Tether):
+class ResponseGuard(SocketGuard):
     """A urllib3 response's hold on its connection.
 
     urllib3 returns the connection to its pool inside the last read, and an abort just then would
@@ -86,22 +86,22 @@ class Lease(Tether):
             type(raw).close(raw)
 
 
-def lease_of(raw: Any) -> Lease:
-    """Return the one lease on a urllib3 response or a double of one."""
+def guard_of(raw: Any) -> ResponseGuard:
+    """Return the one guard on a urllib3 response or a double of one."""
     attributes = getattr(raw, "__dict__", {})
-    lease: Lease | None = attributes.get("_syncstream_lease")
-    if lease is not None:
-        return lease
-    candidate = Lease(raw)
-    lease = attributes.setdefault("_syncstream_lease", candidate)
-    if lease is candidate and lease.transport is not None:
-        raw.release_conn = _bind_weakly(lease.release, raw)
-        raw.close = _bind_weakly(lease.close, raw)
+    guard: ResponseGuard | None = attributes.get("_syncstream_guard")
+    if guard is not None:
+        return guard
+    candidate = ResponseGuard(raw)
+    guard = attributes.setdefault("_syncstream_guard", candidate)
+    if guard is candidate and guard.transport is not None:
+        raw.release_conn = _bind_weakly(guard.release, raw)
+        raw.close = _bind_weakly(guard.close, raw)
         # There is nothing to flush, and Python 3.14 prints an error for trying at exit.
         raw._fp.flush = lambda: None
         if raw.isclosed():  # another thread read to the end before release_conn was ours
-            lease.let_go()
-    return lease
+            guard.let_go()
+    return guard
 
 
 def abort(response: Any) -> None:
@@ -115,7 +115,7 @@ def abort(response: Any) -> None:
             f"abort() takes a requests or urllib3 response, not {type(response).__name__}; "
             "stop a stream with its close() or a CancelToken"
         )
-    lease_of(raw_of(response)).abort()
+    guard_of(raw_of(response)).abort()
 
 
 def is_response(source: object) -> bool:

@@ -10,13 +10,13 @@ from typing import Any
 import requests
 from requests.structures import CaseInsensitiveDict
 
-from .._guard.cancel import CancelToken
-from .._guard.limits import GENERIC, check_seconds
-from .._guard.watchdog import LONGEST_WAIT
+from .._core.cancel import CancelToken
+from .._core.defaults import GENERIC, check_seconds
+from .._core.watchdog import LONGEST_WAIT
 from .adapter import StreamAdapter
 from .attempt import Attempt, watch_response
 from .body import socket_timeout
-from .lease import lease_of, raw_of
+from .socket_guard import guard_of, raw_of
 
 
 class _Default(enum.Enum):
@@ -60,11 +60,11 @@ def open_stream(
     response: requests.Response = Attempt().run(
         send_alone if session is None else lambda: send(session), response_timeout, cancel
     )
-    lease = lease_of(raw_of(response))
-    lease.cancel = cancel
-    left = socket_timeout(lease)  # the caller's or an adapter's stays; ours must go
+    guard = guard_of(raw_of(response))
+    guard.cancel = cancel
+    left = socket_timeout(guard)  # the caller's or an adapter's stays; ours must go
     if left is not None and backstop is not None and math.isclose(left, backstop, abs_tol=1e-6):
-        lease.transport.settimeout(None)  # or it would become the body's read_timeout
+        guard.transport.settimeout(None)  # or it would become the body's read_timeout
     return response
 
 

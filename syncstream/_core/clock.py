@@ -6,7 +6,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from .._errors import FirstEventTimeout, IdleTimeout, ReadTimeout, StreamTimeout, TotalTimeout
-from .limits import Limits
+from .defaults import Limits
 from .stopper import Stop, Stopper
 from .watchdog import NEVER, Alarm
 

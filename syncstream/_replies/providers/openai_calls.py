@@ -1,6 +1,6 @@
 """The tool calls of OpenAI's chat. Compatible servers disagree on how to send their fragments."""
 
-from .._formats.text import Nesting, parse_json
+from ..._formats.text import Nesting, parse_json
 from .base import Delta, Tool, new_call_id, tool_label
 from .merge import Json, Text, expect, index_of
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .limits import GENERIC, Defaults
+from .defaults import GENERIC, Defaults
 from .options import WAIT_LIMITS, GuardOptions, check_callables, check_options
-from .pump import Pump
-from .source import Source, close_all
+from .pump import ThreadSource
+from .sources import Source, close_all
 from .stopper import Stop
 from .stream import Stoppable, Stream
 from .watchdog import log
@@ -139,7 +139,7 @@ class _Wrapper(Stream[T]):
             named = {k: v for k, v in iterable._named.items() if defaults and k in WAIT_LIMITS}
             super().__init__(Nested(iterable), {**named, **options}, defaults)
         else:
-            super().__init__(Pump(iterable), options, defaults)
+            super().__init__(ThreadSource(iterable), options, defaults)
 
     def _was_closed(self) -> bool:
         if self._ours is not None and self._causes[:1] == [Stop.END]:

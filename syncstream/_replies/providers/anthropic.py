@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any, TypedDict
 
-from .._formats.text import dump_json, parse_json
+from ..._formats.text import dump_json, parse_json
 from .base import Accumulator, Kind, Tool
 from .events import second_generation
 from .merge import Json, expect, extend, index_of, keep, plain, without

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .._errors import IncompleteStream, ProviderError, excerpt
-from .._formats.sse import SseEvent
-from .._formats.text import Nesting, parse_json
+from ..._errors import IncompleteStream, ProviderError, excerpt
+from ..._formats.sse import SseEvent
+from ..._formats.text import Nesting, parse_json
 from .merge import Json
 
 DONE = "[DONE]"

@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Protocol
 
 from .._errors import ResponseTimeout
-from .limits import check_seconds
+from .defaults import check_seconds
 from .watchdog import LONGEST_WAIT, NEVER, Alarm
 
 

@@ -13,20 +13,20 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar, overload
 import requests
 import urllib3
 
-from ._errors import cut_short
-from ._formats.lines import MAX_EVENT_SIZE, LineParser, Parser
-from ._formats.ndjson import NdjsonParser
-from ._formats.sniff import Sniffer
-from ._formats.sse import SseEvent, SseParser
-from ._guard.limits import GENERIC, Defaults
-from ._guard.options import StreamOptions, check_callables, check_options
-from ._guard.pump import Pump
-from ._guard.source import Source, Stored
-from ._guard.stream import Stream
-from ._http.body import body_of, slices
-from ._http.chunks import READ_SIZE
-from ._http.lease import is_response, lease_of, raw_of
-from ._http.status import header, raise_for_status
+from .._core.defaults import GENERIC, Defaults
+from .._core.options import StreamOptions, check_callables, check_options
+from .._core.pump import ThreadSource
+from .._core.sources import MemorySource, Source
+from .._core.stream import Stream
+from .._errors import cut_short
+from .._formats.lines import MAX_EVENT_SIZE, LineParser, Parser
+from .._formats.ndjson import NdjsonParser
+from .._formats.sniff import Sniffer
+from .._formats.sse import SseEvent, SseParser
+from .._http.body import body_of, slices
+from .._http.chunks import READ_SIZE
+from .._http.socket_guard import guard_of, is_response, raw_of
+from .._http.status import header, raise_for_status
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -98,16 +98,16 @@ def read(
     cancel = None
     if is_response(source):
         body = body_of(source)
-        cancel = lease_of(raw_of(source)).cancel
+        cancel = guard_of(raw_of(source)).cancel
         raise_for_status(body, cancel, options.get("cancel"))
     else:
         body = _other_body(source)
-    stream = Stream(Parsed(body, parser, items_pass), options, defaults)
+    stream = Stream(ParsedBody(body, parser, items_pass), options, defaults)
     stream._follow(cancel)
     return stream
 
 
-class Parsed(Source[T]):
+class ParsedBody(Source[T]):
     """A source of bytes with its parser."""
 
     def __init__(self, body: Source[Any], parser: Parser[T], items_pass: bool) -> None:
@@ -168,9 +168,9 @@ class Parsed(Source[T]):
 def _other_body(source: Any) -> Source[Any]:
     """Only a source that can block pays for a pump thread."""
     if isinstance(source, (bytes, bytearray, memoryview)):
-        return Stored(slices(source))
+        return MemorySource(slices(source))
     if isinstance(source, _IN_MEMORY):
-        return Stored(iter(source))
+        return MemorySource(iter(source))
     if isinstance(source, io.TextIOBase):
         raise _wrong_source("a text file", 'open it with "rb", or pass its .buffer')
     if isinstance(source, (str, os.PathLike)):
@@ -183,9 +183,11 @@ def _other_body(source: Any) -> Source[Any]:
     if callable(getattr(source, "read", None)):
         if isinstance(getattr(source, "raw", source), io.FileIO) and not _blocks(source):
             raise _wrong_source("a non-blocking file", "its pauses would look like its end")
-        return (Stored if _is_stored(source) else Pump)(_file_chunks(source), owner=source)
+        return (MemorySource if _is_stored(source) else ThreadSource)(
+            _file_chunks(source), owner=source
+        )
     if isinstance(source, Iterable) and not isinstance(source, Mapping):
-        return Pump(source)
+        return ThreadSource(source)
     advice = "enter it in a with block first" if hasattr(source, "__enter__") else None
     raise _wrong_source(type(source).__name__, advice)
 

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from .._formats.text import well_formed
+from ..._formats.text import well_formed
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -3,7 +3,7 @@
 import re
 from typing import Any, TypedDict
 
-from .._formats.text import dump_json
+from ..._formats.text import dump_json
 from .base import Accumulator, Kind
 from .events import provider_error, second_generation
 from .merge import (

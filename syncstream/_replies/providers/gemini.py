@@ -3,7 +3,7 @@
 import re
 from typing import Any, TypedDict
 
-from .._formats.text import dump_json
+from ..._formats.text import dump_json
 from .base import Accumulator, Tool
 from .merge import Json, Text, absorb, by_index, expect, index_of, keep, plain, section, without
 from .recognise import GEMINI

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from .source import Source, aborted, close_all
+from .sources import Source, aborted, close_all
 from .stream import Stoppable
 from .watchdog import log
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 _CLOSE_WAIT = 0.2  # seconds; a source whose close() blocks must not hold up the caller
 
 
-class Pump(Source[T]):
+class ThreadSource(Source[T]):
     """Pulls one item for each read and never ahead, in a copy of the creator's context.
 
     The pump's thread also closes the iterable and its `owner`, since a running generator cannot

@@ -5,17 +5,17 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, Any
 
-from ._errors import InvalidJson
-from ._formats.sse import SseEvent
-from ._guard.options import ReplyOptions
-from ._providers.anthropic import AnthropicAccumulator, AnthropicMessage
-from ._providers.base import Delta
-from ._providers.gemini import GeminiAccumulator, GeminiResponse
-from ._providers.merge import Json
-from ._providers.ollama import OllamaAccumulator, OllamaResponse
-from ._providers.openai_chat import ChatCompletion, OpenAIChatAccumulator, ToolCall
-from ._providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
-from ._reply import Reply, ReplySource
+from .._core.options import ReplyOptions
+from .._errors import InvalidJson
+from .._formats.sse import SseEvent
+from .providers.anthropic import AnthropicAccumulator, AnthropicMessage
+from .providers.base import Delta
+from .providers.gemini import GeminiAccumulator, GeminiResponse
+from .providers.merge import Json
+from .providers.ollama import OllamaAccumulator, OllamaResponse
+from .providers.openai_chat import ChatCompletion, OpenAIChatAccumulator, ToolCall
+from .providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
+from .reply import Reply, ReplySource
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

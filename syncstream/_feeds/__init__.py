@@ -1,0 +1,1 @@
+"""Subscriptions: one stream over many connections."""

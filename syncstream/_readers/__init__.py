@@ -1,0 +1,1 @@
+"""From a source of bytes, or any iterable, to a `Stream`."""
