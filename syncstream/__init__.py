@@ -7,7 +7,6 @@ from ._core.defaults import (
     get_stream_first_event_timeout,
     get_stream_idle_timeout,
 )
-from ._core.iterate import collect, iterate_with_idle_timeout, iterate_with_terminal_grace
 from ._core.options import ReplyOptions, StreamOptions
 from ._core.stream import Stream, StreamStats
 from ._errors import (
@@ -34,6 +33,7 @@ from ._formats.sse import SseEvent, SseParser, encode_sse
 from ._http.adapter import StreamAdapter
 from ._http.open import open_stream
 from ._http.socket_guard import abort
+from ._readers.iterables import collect, iterate_with_idle_timeout, iterate_with_terminal_grace
 from ._readers.plain import lines_of, ndjson_stream, sse_stream
 from ._relay.body import SSE_HEADERS, relay
 from ._replies.formats import (

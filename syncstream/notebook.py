@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextvars
-import threading
+from time import monotonic
 from typing import TypeVar
 
 from IPython.display import DisplayHandle
@@ -15,7 +14,7 @@ __all__ = ["show"]
 
 T = TypeVar("T")
 
-_INTERVAL = 0.1
+_INTERVAL = 0.1  # seconds between paints
 
 
 def show(reply: Reply[T]) -> T:
@@ -28,44 +27,36 @@ def show(reply: Reply[T]) -> T:
         raise TypeError(
             f"show takes a Reply, such as openai_chat_stream(response), not {type(reply).__name__}"
         )
-    with reply, _Screen() as screen:
-        for text in reply.iter_text():
-            screen.parts.append(text)
+    screen, texts = _Screen(), reply.iter_text()
+    try:
+        with reply:
+            for text in texts:
+                screen.add(text)
+                # The last words before a pause are painted during it, and not held back.
+                if not (wait := screen.seconds_to_paint()) or not texts.poll(wait):
+                    screen.paint()
+    finally:
+        screen.paint()
     return reply.result()
 
 
 class _Screen:
-    """Paints from a thread, so that the last words before a pause are not held back."""
-
     def __init__(self) -> None:
-        self.parts: list[str] = []
-        self._painted = 0
+        self._parts: list[str] = []
+        self._paint_at: float | None = None  # `None` while the screen is up to date
         self._handle = DisplayHandle()
-        self._over = threading.Event()
-        self._painter = threading.Thread(
-            target=contextvars.copy_context().run,  # which tells ipykernel the cell
-            args=(self._paint_until_over,),
-            name="syncstream-notebook",
-            daemon=True,
-        )
-
-    def __enter__(self) -> _Screen:
         self._handle.display({"text/plain": ""}, raw=True)
-        self._painter.start()
-        return self
 
-    def __exit__(self, *exc_info: object) -> None:
-        self._over.set()
-        self._painter.join()
-        self._paint()
+    def add(self, text: str) -> None:
+        self._parts.append(text)
+        if self._paint_at is None:
+            self._paint_at = monotonic() + _INTERVAL
 
-    def _paint_until_over(self) -> None:
-        while not self._over.wait(_INTERVAL):
-            self._paint()
+    def seconds_to_paint(self) -> float:
+        return max((self._paint_at or 0) - monotonic(), 0)
 
-    def _paint(self) -> None:
-        parts = self.parts.copy()
-        if len(parts) > self._painted:
-            self._painted = len(parts)
-            # Plain text, as Markdown would let a model write HTML or have an image fetched.
-            self._handle.update({"text/plain": printable("".join(parts))}, raw=True)
+    def paint(self) -> None:
+        if self._paint_at is not None:
+            self._paint_at = None
+            # This is plain text, as Markdown would let a model write HTML or have an image fetched.
+            self._handle.update({"text/plain": printable("".join(self._parts))}, raw=True)

@@ -190,7 +190,7 @@ def test_wrapping_our_stream_adds_no_thread_and_aborts_its_socket(serve):
     server = serve(A, stall())
     threads = []
     inner = sse_stream(
-        get(server), is_progress=lambda _: threads.append(threading.current_thread())
+        get(server), is_progress=lambda _: not threads.append(threading.current_thread())
     )
     stream = iterate_with_idle_timeout(inner, **IDLE)
     assert data(drain(stream, IdleTimeout)[0]) == ["a"]

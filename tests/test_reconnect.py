@@ -317,7 +317,7 @@ def test_grace_of_a_reply_or_wrapper_stops_the_reconnecting(serve, wrap):
 
 @pytest.mark.parametrize("named", [{}, {"timeout": 600, "idle_timeout": None}])
 def test_some_read_limit_always_stands(serve, monkeypatch, named):
-    monkeypatch.setattr("syncstream._feeds.subscription._READ_TIMEOUT", TICK)
+    monkeypatch.setattr("syncstream._core.rules.FEED_READ_TIMEOUT", TICK)
     drain(follow(serve(stall()), max_retries=0, **named)[0], ReadTimeout)
     wrapped = iterate_with_idle_timeout(
         follow(serve(pause(3 * TICK), A), max_retries=0)[0], read_timeout=None

@@ -16,7 +16,7 @@ from typing import Any
 import requests
 from requests.structures import CaseInsensitiveDict
 
-from .._core.stream import Stoppable
+from .._core.stream import Stream
 from .._errors import (
     HTTPStatusError,
     ProviderError,
@@ -68,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _open(args: Namespace) -> Stoppable[Any]:
+def _open(args: Namespace) -> Stream[Any]:
     options = {name: getattr(args, name) for name in (*LIMITS, "max_event_size")}
     options = {name: value for name, value in options.items() if value is not None}
     # As the bytes that were typed, which need not be Latin-1.
@@ -97,7 +97,7 @@ def _open(args: Namespace) -> Stoppable[Any]:
         source = sys.stdin.buffer if args.source == "-" else Path(args.source).open("rb")  # noqa: SIM115
         is_ndjson = re.search(r"\.(ndjson|jsonl)$", args.source.lower())
     reader = {**READERS, **REPLIES}[args.format or ("ndjson" if is_ndjson else "sse")]
-    stream: Stoppable[Any] = reader(source, **options)
+    stream: Stream[Any] = reader(source, **options)
     return stream
 
 
@@ -124,16 +124,16 @@ def _data(argument: str) -> bytes:
     return content.removeprefix(BOM_UTF8)
 
 
-def _print(stream: Stoppable[Any], args: Namespace) -> None:
+def _print(stream: Stream[Any], args: Namespace) -> None:
     if not isinstance(stream, Reply):
-        for items in stream._batches():
+        for items in stream.batches():
             _write("".join(map(_json_line, items)))
     elif args.json:
         _write(_json_line(stream.result()))
     else:
         text = ""
         try:
-            for pieces in stream.iter_text()._batches():
+            for pieces in stream.iter_text().batches():
                 _write(text := "".join(pieces))
         finally:
             if text and not text.endswith("\n"):

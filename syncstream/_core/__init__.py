@@ -1,1 +1,1 @@
-"""Waiting: streams, their limits, and the ways to stop them. Knows no HTTP and no format."""
+"""Waiting for items under time limits. Nothing here knows HTTP or any format."""

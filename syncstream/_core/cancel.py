@@ -12,8 +12,9 @@ from time import monotonic
 from typing import Protocol
 
 from .._errors import ResponseTimeout
+from .clock import NEVER
 from .defaults import check_seconds
-from .watchdog import LONGEST_WAIT, NEVER, Alarm
+from .watchdog import Alarm, longest_wait
 
 
 class Listener(Protocol):
@@ -46,12 +47,21 @@ class CancelToken:
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the token fires or `timeout` seconds pass, and return `cancelled`."""
         waiter = _Waiter()
-        subscribe(self, waiter)
+        self.add_listener(waiter)
         deadline = NEVER if timeout is None else monotonic() + timeout
         while not self.cancelled and (left := deadline - monotonic()) > 0:
             with suppress(queue.Empty):
-                waiter.woken.get(timeout=min(left, LONGEST_WAIT))
+                waiter.woken.get(timeout=min(left, longest_wait()))
         return self.cancelled
+
+    def add_listener(self, listener: Listener) -> None:
+        """For this package: tell `listener` when the token fires, or now if it has.
+
+        It is held weakly, so a token never grows.
+        """
+        self._listeners.add(weakref.ref(listener, self._listeners.discard))
+        if self.cancelled:  # This is read after adding, so that a concurrent cancel is not missed.
+            listener.cancel(self.reason)
 
     def __repr__(self) -> str:
         return f"<CancelToken {'cancelled' if self.cancelled else 'not cancelled'}>"
@@ -68,15 +78,6 @@ def check_token(token: object) -> None:
         raise TypeError(f"cancel must be a CancelToken, not {type(token).__name__}")
 
 
-def subscribe(token: CancelToken | None, listener: Listener) -> None:
-    """Tell `listener` when `token` fires. It is held weakly, so a token never grows."""
-    if token is None:
-        return
-    token._listeners.add(weakref.ref(listener, token._listeners.discard))
-    if token.cancelled:  # read after adding, so that a concurrent cancel cannot be missed
-        listener.cancel(token.reason)
-
-
 class _TimedToken(CancelToken, Alarm):
     def __init__(self, parent: CancelToken | None, timeout: float) -> None:
         super().__init__()
@@ -84,7 +85,8 @@ class _TimedToken(CancelToken, Alarm):
         self._timeout = timeout
         now = monotonic()
         self._deadline = now + timeout
-        subscribe(parent, self)
+        if parent is not None:
+            parent.add_listener(self)
         self.check(now)
 
     def deadline(self) -> float:

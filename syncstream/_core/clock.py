@@ -1,152 +1,171 @@
-"""The deadline rules. First-event, idle and grace are phases of this one clock."""
+"""The rules of time. The clock is told what happens and when, and says which limit is due next.
 
-from __future__ import annotations
+It reads no clock and calls nothing, so tests can give it exact times.
+"""
 
-from collections.abc import Callable
-from time import monotonic
+import enum
+import math
+from typing import NamedTuple
 
 from .._errors import FirstEventTimeout, IdleTimeout, ReadTimeout, StreamTimeout, TotalTimeout
-from .defaults import Limits
-from .stopper import Stop, Stopper
-from .watchdog import NEVER, Alarm
+
+NEVER = math.inf
 
 
-class Clock(Alarm):
-    """Stops a stream when one of its limits passes.
+class Limit(enum.IntEnum):
+    """The ways for time to run out. When two are due at once, the first of these is reported."""
 
-    Whoever judges the items drives it, through `progress`, `pause`, `begin_grace` and
-    `cancel_grace`. Only the reading thread writes the deadlines; the watchdog reads them.
+    TOTAL = enum.auto()
+    GRACE = enum.auto()
+    FIRST_EVENT = enum.auto()
+    IDLE = enum.auto()
+    READ = enum.auto()
+
+
+Due = tuple[float, Limit]
+"""A deadline, and the limit that passes at it."""
+NOT_DUE: Due = (NEVER, Limit.TOTAL)
+
+
+class Limits(NamedTuple):
+    """Seconds, with `NEVER` for a limit that is off."""
+
+    first_event: float = NEVER
+    idle: float = NEVER
+    first_read: float = NEVER
+    """The read limit until the first event."""
+    read: float = NEVER
+    total: float = NEVER
+    total_since: float = 0
+    """The clock reading from which the total counts."""
+
+
+class Clock:
+    """Keeps one set of limits.
+
+    The first-event, idle and read limits count only the time that the caller spends waiting, so a
+    slow loop body causes no timeout. The total and the grace count elapsed time.
+
+    The grace is the time that a stream has to end once it has said all that matters. It suspends
+    every other limit.
     """
 
-    def __init__(self, stopper: Stopper, wind_down: Callable[[bool], None]) -> None:
-        self.started_at = monotonic()
+    def __init__(self, limits: Limits) -> None:
+        self.waiting_since: float | None = None
+        """When the wait for progress would have begun had it not been paused. `None` in a pause."""
         self.in_grace = False
-        self._stopper = stopper
-        self._wind_down = wind_down
-        self._standing_by = False
+        """Whether the caller's own test for the end has passed, which cannot be undone."""
+        self._limits = limits
+        self._waited = 0.0  # for progress, before the latest pause
+        self._silent_since: float | None = None
         self._had_progress = False
-        self._reads = 0  # since the last progress
-        self._idle_at = self._read_at = NEVER  # NEVER unless the caller is waiting
+        self._heard = False  # whether anything has come since the latest progress
+        self._grace_at = NEVER
+        self._reply_at = NEVER
+        self._reply_suspends = False
+        self._update()
 
     def set_limits(self, limits: Limits) -> None:
-        self.limits = limits
-        self._enter_phase()
-        if not self.in_grace:
-            self._end_at = NEVER if self._standing_by else self.started_at + limits.total
-            self.check(monotonic())
+        self._limits = limits
+        self._update()
 
-    def _enter_phase(self) -> None:
-        if self.in_grace or self._standing_by:
-            self._allowance = self._read_limit = NEVER
-        elif self._had_progress:
-            self._allowance, self._read_limit = self.limits.idle, self.limits.read
-        else:
-            self._allowance, self._read_limit = self.limits.first_event, self.limits.first_read
-        self._idle_at = self._read_at = NEVER
-        self._left = self._allowance  # of waiting, before the next progress is due
+    def wait(self, now: float) -> Due:
+        """The caller is waiting for input. Return the limit that passes first if none comes."""
+        if self.waiting_since is None:
+            self.waiting_since = now - self._waited
+        if self._silent_since is None:
+            self._silent_since = now
+        return min(
+            self._fixed,
+            (self.waiting_since + self._allowance, self._allowance_limit),
+            (self._silent_since + self._silence, Limit.READ),
+        )
 
-    def begin_read(self) -> None:
-        """The caller is about to wait for input."""
-        now = monotonic()
-        self._reads += 1
-        idle_at = self._idle_at
-        if idle_at == NEVER:
-            self._idle_at = idle_at = now + self._left
-        self._read_at = read_at = now + self._read_limit
-        wake_at = self.wake_at
-        # Passed deadlines are noticed here too, because under gevent a flood starves the watchdog.
-        if idle_at < wake_at or read_at < wake_at or self._end_at < wake_at or wake_at <= now:
-            self.check(now)
+    def pause(self, now: float) -> None:
+        """The caller has an item that was no progress, and is not waiting while they use it."""
+        if self.waiting_since is not None:
+            self._waited = now - self.waiting_since
+        self.waiting_since = self._silent_since = None
 
-    def end_read(self) -> None:
-        """Input came, but it is not yet known to be progress."""
-        self._read_at = NEVER
-
-    def resume(self) -> None:
-        """The caller is waiting again, on items that have already arrived."""
-        if self._idle_at == NEVER:
-            self._idle_at = monotonic() + self._left
-
-    def pause(self) -> None:
-        """The caller gets an item that is no progress. Its loop body is not timed."""
-        if self._idle_at != NEVER:
-            self._left = self._idle_at - monotonic()
-            self._idle_at = NEVER
+    def heard(self) -> None:
+        """Input came, which may be only a ping or part of an item."""
+        self._silent_since = None
+        self._heard = True
 
     def progress(self) -> None:
-        """An item is progress, so the wait for the next one starts afresh."""
-        self._idle_at = self._read_at = NEVER
-        self._left = self._allowance
-        self._reads = 0
+        """An item was progress, so the wait for the next one starts afresh."""
+        self.waiting_since = self._silent_since = None
+        self._waited = 0.0
+        self._heard = False
         if not self._had_progress:
             self._had_progress = True
-            self._enter_phase()
+            self._update()
 
-    def begin_grace(self, *, since: float | None = None, at_most: float = NEVER) -> None:
-        """Give the stream its grace to end, and no other limit. A second call never extends it."""
-        now = monotonic()
-        deadline = (now if since is None else since) + min(self.limits.grace, at_most)
-        if not self.in_grace:
-            self._end_at = NEVER  # first, or the watchdog could take the total for the grace
-            self.in_grace = True
-            self._wind_down(True)
-            self._enter_phase()
-        self._end_at = min(self._end_at, deadline)
-        self.check(now)
+    def begin_grace(self, deadline: float) -> None:
+        """The caller's test for the end has passed. A second call never extends the grace."""
+        self.in_grace = True
+        self._grace_at = min(self._grace_at, deadline)
+        self._update()
 
-    def cancel_grace(self) -> None:
-        """The stream turned out to have more to say."""
-        self._end_at = NEVER
-        self.in_grace = False
-        self._wind_down(False)
-        self.set_limits(self.limits)
+    def await_reply(self, deadline: float, *, suspends: bool) -> None:
+        """Set when silence makes a reply whole, or take that back with `NEVER`.
 
-    def stand_by(self, standing_by: bool) -> None:
-        """Keep no limit while the grace of a stream around this one, or inside it, runs."""
-        if standing_by != self._standing_by:
-            self._standing_by = standing_by
-            self._wind_down(standing_by)
-            self.set_limits(self.limits)
+        Unless this `suspends` them, as a grace does, the other limits go on.
+        """
+        if self._reply_suspends and not suspends:
+            self.waiting_since, self._waited = None, 0.0  # The time in the grace was not idle.
+        self._reply_at, self._reply_suspends = deadline, suspends
+        self._update()
 
-    def deadline(self) -> float:
-        return min(self._idle_at, self._read_at, self._end_at)
+    @property
+    def is_suspended(self) -> bool:
+        return self.in_grace or self._reply_suspends
 
-    def expire(self, now: float) -> None:
-        in_grace, end_at = self.in_grace, self._end_at
-        idle_at, read_at = self._idle_at, self._read_at
-        first = min(end_at, idle_at, read_at)
-        if first > now or in_grace != self.in_grace:
-            self.check(now)  # the reader moved on since the deadline was read
-        elif first == end_at:
-            self._stopper.stop(Stop.GRACE if in_grace else Stop.TOTAL, halt=not in_grace)
-        elif first == idle_at:
-            self._stopper.stop(Stop.IDLE if self._had_progress else Stop.FIRST_EVENT)
-        else:
-            self._stopper.stop(Stop.READ)
+    def between_reads(self, *, polled: bool) -> Due:
+        """Return the limit that is enforced even while nobody is reading.
 
-    def timeout_error(self, cause: Stop, events: int) -> StreamTimeout | None:
-        """Return the error for a cause, or `None` if it is a quiet end."""
-        limits = self.limits
+        A reply's grace is not, and nor is any grace of a stream that is being polled. Those are
+        judged by the next read, after it has taken what has arrived.
+        """
+        if not self.is_suspended:
+            return self._total()
+        return NOT_DUE if polled else (self._grace_at, Limit.GRACE)
+
+    def error(self, limit: Limit, events: int) -> StreamTimeout:
+        """Return the error for a limit that has passed. The grace is a quiet end, and has none."""
         after = f"after {events:,} event{'' if events == 1 else 's'}"
-        pings = ", only pings, keep-alives or part of one" if self._reads > 1 else ""
-        if cause is Stop.FIRST_EVENT:
+        pings = ", only pings, keep-alives or part of one" if self._heard else ""
+        if limit is Limit.FIRST_EVENT:
             return FirstEventTimeout(
-                f"no first event within {limits.first_event:g} s{pings}; "
+                f"no first event within {self._limits.first_event:g} s{pings}; "
                 "raise first_event_timeout if this server takes longer to start"
             )
-        if cause is Stop.IDLE:
+        if limit is Limit.IDLE:
             return IdleTimeout(
-                f"no event for {limits.idle:g} s {after}{pings}; "
+                f"no event for {self._limits.idle:g} s {after}{pings}; "
                 "raise idle_timeout if this server pauses longer"
             )
-        if cause is Stop.READ:
+        if limit is Limit.READ:
             return ReadTimeout(
-                f"not one byte for {limits.read:g} s {after}; raise read_timeout, or the timeout "
-                "given to requests, if this server is silent for longer"
+                f"not one byte for {self._limits.read:g} s {after}; raise read_timeout, or the "
+                "timeout given to requests, if this server is silent for longer"
             )
-        if cause is Stop.TOTAL:
-            return TotalTimeout(
-                f"the stream had not ended at {limits.total:g} s, {after}; "
-                "raise total_timeout to give it longer"
-            )
-        return None
+        return TotalTimeout(
+            f"the stream had not ended at {self._limits.total:g} s, {after}; "
+            "raise total_timeout to give it longer"
+        )
+
+    def _total(self) -> Due:
+        return self._limits.total_since + self._limits.total, Limit.TOTAL
+
+    def _update(self) -> None:
+        """Work out what is in force now, so that `wait`, which runs for every read, need not."""
+        limits, grace = self._limits, (min(self._grace_at, self._reply_at), Limit.GRACE)
+        self._allowance_limit = Limit.IDLE if self._had_progress else Limit.FIRST_EVENT
+        self._fixed: Due = grace if self.is_suspended else min(grace, self._total())
+        if self.is_suspended:
+            self._allowance = self._silence = NEVER
+        elif self._had_progress:
+            self._allowance, self._silence = limits.idle, limits.read
+        else:
+            self._allowance, self._silence = limits.first_event, limits.first_read

@@ -1,17 +1,15 @@
-"""From the caller's options and the environment to the limits in force."""
+"""The limits that apply when the caller passes none, and the variables that change them."""
 
 import math
 import os
 import warnings
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
-
-from .watchdog import NEVER
 
 # The read timeout of the official LLM SDKs, so a model may think for as long as they allow.
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_GRACE = 3.0
+FEED_READ_TIMEOUT = 300.0
 
 _IDLE = "PI_STREAM_IDLE_TIMEOUT_MS"
 _OPENAI_IDLE = "PI_OPENAI_STREAM_IDLE_TIMEOUT_MS"
@@ -48,7 +46,7 @@ def _first_given(*values: float | None) -> float:
 
 
 class Defaults(NamedTuple):
-    """Where a family of streams finds the limits that its caller left unnamed."""
+    """Where a family of streams finds the limits that its caller did not pass."""
 
     idle_variables: tuple[str, ...]
     first_event_variable: str
@@ -98,48 +96,3 @@ def get_openai_stream_first_event_timeout(
 ) -> float | None:
     """Return the default `first_event_timeout` of OpenAI replies in seconds, or `None` for off."""
     return OPENAI.first_event(idle_timeout, fallback)
-
-
-class Limits(NamedTuple):
-    """Seconds, with NEVER for off."""
-
-    first_event: float
-    idle: float
-    first_read: float  # the read limit until the first event
-    read: float
-    total: float
-    grace: float
-
-
-def resolve(
-    named: Mapping[str, Any], defaults: Defaults | None, socket_timeout: float | None
-) -> Limits:
-    """Work out the limits. With no `defaults`, those left unnamed are off."""
-    if "idle_timeout" in named or defaults is None:
-        idle = named.get("idle_timeout")
-    else:
-        idle = defaults.idle()
-
-    if "first_event_timeout" in named:
-        first_event = named["first_event_timeout"]
-    elif defaults is None or ("idle_timeout" in named and not defaults.has_first_event_variable()):
-        first_event = idle
-    else:
-        first_event = defaults.first_event(idle)
-
-    if "read_timeout" in named:
-        first_read = read = named["read_timeout"]
-    else:
-        # A caller who names a limit means it, even if requests was given a shorter one.
-        read = None if "idle_timeout" in named else socket_timeout
-        first_read = None if "first_event_timeout" in named else read
-
-    total = named.get("total_timeout")
-    return Limits(
-        first_event=float(first_event or NEVER),
-        idle=float(idle or NEVER),
-        first_read=float(first_read or NEVER),
-        read=float(read or NEVER),
-        total=NEVER if total is None else float(total),
-        grace=float(named.get("grace", DEFAULT_GRACE)),
-    )

@@ -1,29 +1,59 @@
-"""What a stream reads from."""
+"""What an engine reads from."""
 
 from __future__ import annotations
 
+import enum
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Final, Generic, Literal, Protocol, TypeVar
 
 from .._errors import IncompleteStream
 
 T = TypeVar("T")
+U = TypeVar("U")
+
+
+class _Quiet(enum.Enum):
+    QUIET = enum.auto()
+
+
+QUIET: Final = _Quiet.QUIET
+"""What a read returns when nothing came in time."""
+Quiet = Literal[_Quiet.QUIET]
+Wake = Callable[[], object]
+
+
+class Selectable(Protocol):
+    def fileno(self) -> int: ...
 
 
 class Source(ABC, Generic[T]):
-    """A source that holds a resource also frees it when dropped, so a stream needs no finalizer."""
+    """One connection or iterable. It has no clock and no options.
+
+    A source that holds a resource also frees it when dropped, so a stream needs no finalizer.
+    """
 
     response: Any = None
     """The HTTP response beneath, if there is one."""
     socket_timeout: float | None = None
-    """The default `read_timeout`."""
+    """The read timeout that requests was given."""
+    bytes_read = 0
 
     @abstractmethod
-    def read(self) -> list[T] | None:
-        """Wait for input. Return the items it completes, which may be none, or `None` at the end.
+    def read(self, timeout: float | None) -> list[T] | Quiet | None:
+        """Wait for input, and return the items that it completes, which may be none.
 
-        After `abort()` this may return what had arrived, and then it ends or raises.
+        Return `None` at the end. Return `QUIET` if nothing came, which loses nothing, and may be
+        a little before the timeout. After `abort()` this may return what had arrived, and then it
+        ends or raises.
+        """
+
+    @abstractmethod
+    def watch(self, wake: Wake) -> Selectable | None:
+        """Prepare to be waited for among others, until the next read.
+
+        Return the socket that becomes readable when there is input. If there is none, or it would
+        not show this input, call `wake` when there is something to read, from any thread.
         """
 
     @abstractmethod
@@ -35,16 +65,43 @@ class Source(ABC, Generic[T]):
 
     @abstractmethod
     def close(self) -> None:
-        """Free everything. Never called beside `read()`."""
+        """Free everything. This is never called beside `read()`."""
 
-    def bytes_read(self) -> int:
-        return 0
+    def stop_input(self) -> None:
+        """Do what `abort()` does, but be sure to keep what has arrived."""
+        self.abort()
 
-    def wind_down(self, in_grace: bool) -> None:
-        """While the grace of the stream above runs, start nothing new and keep no limits."""
+    def redial(self, error: Exception | None) -> bool:
+        """The connection has ended or failed. Return whether another will take its place."""
+        return False
 
-    def defer_to(self, named: Mapping[str, Any]) -> None:
-        """Drop any default limits of this source's own that the stream above has named."""
+    def set_max_event_size(self, size: int | None) -> None:
+        """Change the limit on an item's size, if this source parses bytes."""
+
+
+class Filter(Source[T], Generic[T, U]):
+    """A source that makes its items from those of another."""
+
+    def __init__(self, inner: Source[U]) -> None:
+        self.response = inner.response
+        self.socket_timeout = inner.socket_timeout
+        self._inner = inner
+
+    def watch(self, wake: Wake) -> Selectable | None:
+        if self._has_backlog():
+            wake()
+            return None
+        return self._inner.watch(wake)
+
+    def abort(self) -> None:
+        self._inner.abort()
+
+    def close(self) -> None:
+        self._inner.close()
+
+    @abstractmethod
+    def _has_backlog(self) -> bool:
+        """Return whether the next read will do without the inner source."""
 
 
 class MemorySource(Source[T]):
@@ -54,10 +111,13 @@ class MemorySource(Source[T]):
         self._items = items
         self._owner = owner
 
-    def read(self) -> list[T] | None:
+    def read(self, timeout: float | None) -> list[T] | None:
         for item in self._items:
             return [item]
         return None
+
+    def watch(self, wake: Wake) -> None:
+        wake()
 
     def abort(self) -> None:
         pass
@@ -67,6 +127,34 @@ class MemorySource(Source[T]):
         close_all(owner)
 
     __del__ = close
+
+
+class Aside:
+    """Something that a source reports between its items, and that is acted on in that order."""
+
+
+class WithAsides(list[Any]):
+    """The result of a read in which some entries are asides. A plain list is not searched."""
+
+
+class Callback(Aside):
+    """A call to one of the caller's functions, such as `on_comment`."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self.function = function
+        self.arguments = arguments
+
+
+class Connected(Aside):
+    """A subscription has a new connection, which it holds to these wait limits."""
+
+    def __init__(self, options: Mapping[str, Any], socket_timeout: float | None) -> None:
+        self.options = options
+        self.socket_timeout = socket_timeout
+
+
+def has_items(entries: list[Any]) -> bool:
+    return not all(isinstance(entry, Aside) for entry in entries)
 
 
 def close_all(*things: object) -> None:

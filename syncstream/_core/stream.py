@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-import threading
-from abc import abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from .._errors import IncompleteStream, StreamError
-from .cancel import CancelToken, subscribe
-from .clock import Clock
-from .defaults import Defaults, resolve
-from .options import PREDICATES
-from .sources import Source
-from .stopper import Stop, Stopper
+from .clock import NEVER
+from .defaults import check_seconds
+from .engine import Engine, two_readers
+from .rules import ITEMS, View
+from .sources import QUIET
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 T = TypeVar("T")
-
-# What a lost connection is called, by name since a source can come from a library that we do not
-# import: Python's and requests' (which ours inherit), urllib3's, httpx's and the LLM SDKs'.
-_CUTS = {
-    *("ConnectionError", "TimeoutError", "SSLError", "ChunkedEncodingError", "Timeout"),
-    *("ProtocolError", "IncompleteRead", "TransportError", "APIConnectionError"),
-}
 
 
 class StreamStats(NamedTuple):
@@ -42,28 +30,71 @@ class StreamStats(NamedTuple):
     """Seconds from the call to the arrival of the first item."""
 
 
-class Stoppable(Iterator[T]):
-    """An iterator of ours: a context manager that any thread can close, even during a read."""
+class Stream(Iterator[T]):
+    """Items from a source, under time limits. One thread reads at a time, and any may stop it.
 
-    @abstractmethod
-    def close(self) -> None: ...
+    It owns its source. The end, an error, `close()` or dropping the stream closes the connection.
+    """
 
-    @abstractmethod
-    def _interrupt(self) -> None:
-        """Do the part of `close()` that is safe on the watchdog and in a signal handler."""
+    def __init__(self, engine: Engine, view: View = ITEMS) -> None:
+        self._engine = engine
+        self._view = view
+        self._outcome = engine.outcome
+        self._ready = engine.intake.ready
 
-    @abstractmethod
-    def _was_closed(self) -> bool:
-        """Return whether the quiet end of iteration was `close()` cutting it short."""
+    @property
+    def response(self) -> Any:
+        """The response being read, or `None` if the source is not HTTP."""
+        return self._engine.source.response
 
-    @abstractmethod
-    def _next_batch(self) -> list[T]:
-        """Wait for one item, and return it with all that can follow without waiting."""
+    @property
+    def stats(self) -> StreamStats:
+        """The counters as they stand now."""
+        engine = self._engine
+        first = engine.intake.first_arrival
+        wait = None if first is None else first - engine.started_at
+        return StreamStats(engine.intake.delivered, engine.source.bytes_read, wait)
 
-    def _batches(self) -> Iterator[list[T]]:
-        with suppress(StopIteration):
-            while True:
-                yield self._next_batch()
+    def __next__(self) -> T:
+        item: T
+        # Most items of a backlog take this path, which needs no claim since a pop is atomic.
+        if self._ready and not self._outcome.halted:
+            try:
+                item = self._ready.popleft()
+            except IndexError:
+                raise two_readers() from None
+        elif items := self._engine.read(self._view, NEVER, 1):
+            item = items[0]  # type: ignore[index]  # It is never QUIET without a deadline.
+        else:
+            raise self._engine.error() or StopIteration
+        return item
+
+    def poll(self, timeout: float | None = 0) -> bool:
+        """Wait up to `timeout` seconds, and return whether `next()` will return or raise at once.
+
+        This consumes nothing, and never raises the stream's error. After it has returned false you
+        count as waiting until the next item, so a stream that is polled still times out.
+        """
+        check_seconds("timeout", timeout)
+        return self._engine.read(self._view, _deadline(timeout), 0) is not QUIET
+
+    def batches(self, max_items: int = 1000, max_wait: float | None = 0) -> Iterator[list[T]]:
+        """Iterate over lists of items, none of them empty.
+
+        A list goes out when it has `max_items`, or `max_wait` seconds after its first item. With 0
+        it takes what has already arrived, and with `None` it waits until it is full. An unfinished
+        list goes out before the end or an error, but a close, a cancel or `total_timeout` drops it.
+        """
+        if isinstance(max_items, bool) or not isinstance(max_items, int):
+            raise TypeError(f"max_items must be a whole number, not {type(max_items).__name__}")
+        if max_items < 1:
+            raise ValueError(f"max_items must be at least 1, not {max_items}")
+        check_seconds("max_wait", max_wait)
+        return iter(partial(self._next_batch, max_items, max_wait), None)
+
+    def close(self) -> None:
+        """End the loop quietly and drop the connection. This returns at once, from any thread."""
+        self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -71,235 +102,35 @@ class Stoppable(Iterator[T]):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-
-class Stream(Stoppable[T]):
-    """Items from a source, under deadlines. One thread reads at a time; any thread may stop it.
-
-    It owns its source: the end, an error, `close()` or dropping the stream closes the connection.
-    """
-
-    def __init__(
-        self,
-        source: Source[T],
-        named: Mapping[str, Any],
-        defaults: Defaults | None,
-        *,
-        cancel_quietly: bool = False,
-    ) -> None:
-        self._source = source
-        self._stopper = Stopper(source.abort, cancel_quietly=cancel_quietly)
-        self._causes = self._stopper.causes
-        self._clock = Clock(self._stopper, source.wind_down)
-        self._tokens: list[CancelToken] = []  # kept alive, as one may be a timer
-        # Held to read or close the source, and to settle the outcome. Nobody ever waits for it.
-        self._busy = threading.Lock()
-        self._ready: deque[T] = deque()
-        self._unjudged: deque[T] = deque()  # predicates see an item just before the caller does
-        self._driven = False  # whether a Reply judges progress
-        self._exhausted = self._was_cut = False
-        self._error: Exception | None = None
-        self._received = 0
-        self._time_to_first_event: float | None = None
-        self._named: dict[str, Any] = {}
-        self._configure(named, defaults)
-
-    @property
-    def response(self) -> Any:
-        """The response being read, or `None` if the source is not HTTP."""
-        return self._source.response
-
-    @property
-    def stats(self) -> StreamStats:
-        events = self._received - len(self._ready) - len(self._unjudged)
-        return StreamStats(events, self._source.bytes_read(), self._time_to_first_event)
-
-    def close(self) -> None:
-        """End the loop quietly and drop the connection. Returns at once, from any thread."""
-        self._interrupt()
-        self._settle()
-
-    def __next__(self) -> T:
-        if self._causes or not self._ready:
-            while not self._step():
-                pass
-        try:
-            return self._ready.popleft()
-        except IndexError:  # a second reader took it
-            raise _two_readers() from None
-
     def __repr__(self) -> str:
         events, size, _ = self.stats
-        return f"<Stream {self._state()}: {events:,} events, {size:,} bytes>"
+        return f"<Stream {self._engine.describe()}: {events:,} events, {size:,} bytes>"
 
-    # The rest is for this package.
-
-    def _configure(self, named: Mapping[str, Any], defaults: Defaults | None) -> None:
-        """Add options, in place of any of the same name."""
-        self._named.update((k, v) for k, v in named.items() if v is not None or k not in PREDICATES)
-        self._defaults = defaults
-        self._is_progress: Callable[[T], object] | None = self._named.get("is_progress")
-        self._is_terminal: Callable[[T], object] | None = self._named.get("is_terminal")
-        self._judged = self._is_progress is not None or self._is_terminal is not None
-        if self._judged:
-            self._unjudged.extendleft(reversed(self._ready))
-            self._ready.clear()
-        self._follow(named.get("cancel"))
-        self._source.defer_to(self._named)
-        self._clock.set_limits(resolve(self._named, defaults, self._source.socket_timeout))
-
-    def _lend_clock(self) -> tuple[Clock, bool, bool]:
-        """Let a reply drive the clock. Say whether progress, and the end, are its to judge."""
-        self._driven = True
-        return self._clock, self._is_progress is None, self._is_terminal is None
-
-    def _follow(self, token: CancelToken | None) -> None:
-        if token is not None:
-            self._tokens.append(token)
-            subscribe(token, self._stopper)
-
-    def _interrupt(self) -> None:
-        self._stopper.stop(Stop.CLOSED, halt=True)
-
-    def _was_closed(self) -> bool:
-        return self._causes[:1] == [Stop.CLOSED]
-
-    def _next_batch(self) -> list[T]:
-        return [next(self), *self._take_ready()]
-
-    def _take_ready(self) -> list[T]:
-        items = list(self._ready)
-        self._ready.clear()
-        return items
-
-    def _step(self) -> bool:
-        """Read once at most, and return whether an item is ready; or raise the outcome."""
-        if self._busy.acquire(False):
-            try:
-                if not (self._ready or self._unjudged):
-                    self._read()
-                if self._unjudged and not self._ready and not self._stopper.halted:
-                    self._judge()
-            except BaseException as error:
-                self._busy.release()
-                self._fail(error)
-            self._busy.release()
-        elif not self._stopper.halted:
-            raise _two_readers()
-        # Read after the release: a close() that found the lock taken leaves the rest to us.
-        if self._causes and (
-            self._stopper.halted or not (self._ready or self._unjudged or self._may_read())
-        ):
-            self._raise_outcome()
-        return bool(self._ready)
-
-    def _may_read(self) -> bool:
-        """After a stop, only an expired grace reads on, to collect what had arrived in time."""
-        return self._causes[0] is Stop.GRACE and not (self._exhausted or self._stopper.halted)
-
-    def _read(self) -> None:
-        clock = self._clock
-        clock.begin_read()
-        if self._causes and not self._may_read():
-            return
+    def _next_batch(self, max_items: int, max_wait: float | None) -> list[T]:
+        engine, batch = self._engine, list[T]()
+        until = NEVER
         try:
-            items = self._source.read()
-        except Exception as error:
-            expired = self._causes[:1] == [Stop.GRACE]
-            if not ((clock.in_grace or expired) and _is_cut(error)):
-                raise
-            self._was_cut = not expired
-            items = None
-        if items is None:
-            self._exhausted = True
-            self._stopper.stop(Stop.END)
-        elif items:
-            if not self._received:
-                self._time_to_first_event = monotonic() - clock.started_at
-            self._received += len(items)
-            (self._unjudged if self._judged else self._ready).extend(items)
-            if self._is_progress is None and not self._driven:
-                clock.progress()
-            else:
-                clock.end_read()
-
-    def _judge(self) -> None:
-        item, clock = self._unjudged[0], self._clock
-        if self._is_progress is not None:
-            clock.resume()
-            if self._is_progress(item):
-                clock.progress()
-            else:
-                clock.pause()
-        if self._is_terminal is not None and not clock.in_grace and self._is_terminal(item):
-            clock.begin_grace()
-        self._ready.append(self._unjudged.popleft())
-
-    def _fail(self, error: BaseException) -> NoReturn:
-        """End the stream with an error from the reading thread, unless another cause came first."""
-        if not isinstance(error, Exception):
-            # Ctrl-C goes on its way, and is not raised again in the next notebook cell.
-            interrupted = IncompleteStream(f"the stream was interrupted by {type(error).__name__}")
-            self._stopper.stop(interrupted, halt=True)
-            self._settle()
-            raise error
-        if isinstance(error, StopIteration):  # it would pass for a clean end
-            cause, error = error, RuntimeError("a callback raised StopIteration")
-            error.__cause__ = cause
-        for token in self._tokens:  # it may have reached the source before it reached us
-            if token.cancelled:
-                self._stopper.cancel(token.reason)
-        self._stopper.stop(error, halt=True)
-        self._raise_outcome()
-
-    def _raise_outcome(self) -> NoReturn:
-        self._settle()
-        error = self._outcome()
-        if error is None:
-            raise StopIteration
-        raise error
-
-    def _outcome(self) -> Exception | None:
-        if self._error is None:
-            cause = self._causes[0]
-            if isinstance(cause, Stop):
-                self._error = self._clock.timeout_error(cause, self.stats.events)
-            else:
-                self._error = cause
-            if isinstance(self._error, StreamError) and self._error.response is None:
-                self._error.response = self.response
-        return self._error
-
-    def _settle(self) -> None:
-        """Close the source once. If another thread is reading, it does so when it wakes."""
-        if self._stopper.settled or not self._busy.acquire(False):
-            return
-        try:
-            if not self._stopper.settled:
-                self._stopper.settled = self._clock.retired = True
-                self._close_source()
-        finally:
-            self._busy.release()
-
-    def _close_source(self) -> None:
-        self._source.close()
-
-    def _state(self) -> str:
-        if not self._causes:
-            return "open"
-        cause = self._causes[0]
-        if not isinstance(cause, Stop):
-            return f"stopped by {type(cause).__name__}"
-        if cause in (Stop.END, Stop.GRACE):
-            return "ended"
-        return "closed" if cause is Stop.CLOSED else "timed out"
+            while isinstance(more := engine.read(self._view, until, max_items - len(batch)), list):
+                until = until if batch else _deadline(max_wait)
+                batch += more
+                if len(batch) == max_items:
+                    break
+        except BaseException as error:
+            if batch:
+                engine.interrupted(error)  # The stream must not go on without these items.
+                engine.dropped(len(batch))
+            raise
+        if batch and not self._outcome.halted:
+            engine.pause()
+            return batch
+        engine.dropped(len(batch))
+        raise engine.error() or StopIteration
 
 
-def _is_cut(error: Exception) -> bool:
-    return any(kind.__name__ in _CUTS for kind in type(error).__mro__)
+def engine_of(stream: Stream[Any]) -> tuple[Engine, View]:
+    """Return what a handle stands for. Only this package's own pieces call this."""
+    return stream._engine, stream._view  # noqa: SLF001
 
 
-def _two_readers() -> RuntimeError:
-    return RuntimeError(
-        "this stream is already being read by another thread; read it on one, and hand its "
-        "items to the others through a queue"
-    )
+def _deadline(timeout: float | None) -> float:
+    return NEVER if timeout is None else monotonic() + float(timeout)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import heapq
 import itertools
 import logging
-import math
 import os
 import queue
+import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -20,11 +20,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-NEVER = math.inf
+from .clock import NEVER
+
 LONGEST_WAIT = 1e6  # seconds; locks and sockets overflow on far larger timeouts
 _BATCH = 32
 
 log = logging.getLogger("syncstream")
+
+
+def longest_wait() -> float:
+    """Return how long one blocking call may last.
+
+    On Windows neither shutdown() nor Ctrl-C wakes such a call, so there it waits in short slices.
+    """
+    return 0.1 if sys.platform == "win32" else LONGEST_WAIT
 
 
 class Alarm(ABC):

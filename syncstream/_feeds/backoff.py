@@ -7,18 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import requests
+import urllib3
 
+from .._core.failures import is_network_failure
 from .._errors import HTTPStatusError
 
 _HEALING_STATUSES = (408, 425, 429)
-_NETWORK_ERRORS = (
-    requests.ConnectionError,
-    requests.Timeout,
-    requests.exceptions.ChunkedEncodingError,
-    requests.exceptions.RetryError,  # an adapter's own retries ran out
-    ConnectionError,
-    TimeoutError,
-)
 _BROKEN_HANDSHAKE = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError, ConnectionError)
 
 log = logging.getLogger("syncstream")
@@ -92,10 +86,10 @@ def can_heal(error: Exception | None) -> bool:
     """The default judgement on what ended a connection. `None` is a clean end."""
     if isinstance(error, HTTPStatusError):
         return error.status_code in _HEALING_STATUSES or 500 <= error.status_code < 600
-    if isinstance(error, requests.exceptions.SSLError):
+    if isinstance(error, (requests.exceptions.SSLError, urllib3.exceptions.SSLError, ssl.SSLError)):
         # A server that restarts in mid-handshake comes back; a bad certificate stays bad.
         return any(isinstance(cause, _BROKEN_HANDSHAKE) for cause in wrapped_errors(error))
-    return error is None or isinstance(error, _NETWORK_ERRORS)
+    return error is None or is_network_failure(error)
 
 
 def wrapped_errors(error: object) -> Iterator[BaseException]:

@@ -35,6 +35,8 @@ class Parser(ABC, Generic[T]):
         self.max_event_size = size_limit(max_event_size)
         self.error: Exception | None = None
         """Set once parsing has failed. Every later call raises it."""
+        self.has_asides = False
+        """A subclass sets this when it puts something other than an item among the items."""
         self._unfinished = bytearray()  # never searched, so a dripped line costs linear time
         self._at_start = True
 
@@ -69,6 +71,14 @@ class Parser(ABC, Generic[T]):
         """Return what a clean end of input completes. Never call this after a cut."""
         only_bom = self._at_start and self._unfinished == BOM_UTF8
         return self.feed(b"\n" if self._unfinished and not only_bom else b"")
+
+    def is_unterminated(self) -> bool:
+        """Return whether an item has begun, and lacks its ending."""
+        return bool(self._unfinished)
+
+    def would_drop_json(self) -> bool:
+        """Return whether `finish()` would drop an unterminated item that starts as JSON."""
+        return False
 
     @abstractmethod
     def _parse(self, lines: list[bytes], items: list[T]) -> None:

@@ -84,8 +84,6 @@ class SseParser(Parser[SseEvent]):
         """Whether a complete block has carried an id."""
         self.retry: int | None = None
         """The latest `retry` field in milliseconds, whether or not an event came with it."""
-        self.on_unknown_line: Callable[[bytes], object] | None = None
-        """Called with each line that the standard ignores."""
         self._flush_last = flush_last
         self._on_comment = on_comment
         self._after_cr = False  # a CR ends its line at once, so the next read may open with its LF
@@ -95,6 +93,13 @@ class SseParser(Parser[SseEvent]):
 
     def finish(self) -> list[SseEvent]:
         return self.feed(b"\n\n" if self._flush_last else b"")
+
+    def is_unterminated(self) -> bool:
+        return bool(self._unfinished) or self._block[0] is not None
+
+    def would_drop_json(self) -> bool:
+        data = self._block[0] or self._unfinished.removeprefix(b"data:")
+        return not self._flush_last and data.lstrip().startswith(b"{")
 
     def _split(self, data: bytes) -> list[bytes]:
         if CR in data:
@@ -149,11 +154,16 @@ class SseParser(Parser[SseEvent]):
                     if value.isdigit() and len(value) <= _MAX_RETRY_DIGITS:
                         self.retry = retry = int(value)
                 elif field:
-                    if self.on_unknown_line is not None:
-                        self.on_unknown_line(line)
+                    self._unknown_line(line, items)
                 elif self._on_comment is not None:
-                    self._on_comment(value.decode("utf-8", "replace"))
+                    self._comment(self._on_comment, value.decode("utf-8", "replace"), items)
         self._block = data, size, name, id, retry
+
+    def _comment(self, on_comment: Callable[[str], object], text: str, items: list[Any]) -> None:
+        on_comment(text)
+
+    def _unknown_line(self, line: bytes, items: list[Any]) -> None:
+        """The standard ignores a line that is neither a field nor a comment."""
 
     def _join_data(self, data: bytes | bytearray, value: bytes, size: int) -> bytearray:
         if size > self.max_event_size:

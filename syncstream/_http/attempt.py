@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextvars
 import queue
-import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import requests
 
-from .._core.cancel import CancelToken, arm_pre_response_timeout, subscribe
+from .._core.cancel import CancelToken, arm_pre_response_timeout
 from .._core.sources import close_all
+from .._core.threads import start_thread
+from .._core.watchdog import longest_wait
 from .._errors import ResponseTimeout, StreamCancelled
 from .socket_guard import SocketGuard, guard_of, raw_of
 
@@ -32,7 +34,7 @@ class Attempt:
     """
 
     def __init__(self) -> None:
-        self._abandoned = CancelToken()
+        self.abandoned = CancelToken()
         self._guard: SocketGuard | None = None  # the socket that the worker is using
         self._outcome: dict[str, Any] = {}  # the first setdefault decides who owns the response
         self._decided: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -42,18 +44,16 @@ class Attempt:
     ) -> Any:
         """Return what `send()` does, unless the timeout or the token comes first."""
         with arm_pre_response_timeout(cancel, timeout) as timer:
-            subscribe(timer.token, self)
+            if timer.token is not None:
+                timer.token.add_listener(self)
             if outer := in_flight.get():  # open_stream inside a subscription's connect function
-                subscribe(outer._abandoned, self)
+                outer.abandoned.add_listener(self)
             try:
                 if not self._outcome:
-                    threading.Thread(
-                        target=contextvars.copy_context().run,
-                        args=(self._work, send),
-                        name="syncstream-request",
-                        daemon=True,  # an abandoned request must not hold up the exit
-                    ).start()
-                self._decided.get()
+                    start_thread("request", partial(self._work, send))
+                while not self._outcome:
+                    with suppress(queue.Empty):
+                        self._decided.get(timeout=longest_wait())
             except BaseException:
                 self.cancel(None)
                 kind, value = self._outcome["first"]
@@ -71,7 +71,7 @@ class Attempt:
 
     def cancel(self, reason: object) -> None:
         if self._decide("abandoned", reason):
-            self._abandoned.cancel(reason)
+            self.abandoned.cancel(reason)
             if (guard := self._guard) is not None:
                 guard.abort()
 
@@ -88,7 +88,7 @@ class Attempt:
             raise
 
     def check(self) -> None:
-        if self._abandoned.cancelled:
+        if self.abandoned.cancelled:
             raise Abandoned
 
     def _work(self, send: Callable[[], Any]) -> None:

@@ -7,21 +7,24 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from http.client import HTTPException
+from itertools import takewhile
 from typing import Any
 
-import requests
 import urllib3
 from requests.exceptions import ContentDecodingError, StreamConsumedError
 
 from .._core import watchdog
-from .._core.pump import ThreadSource
-from .._core.sources import MemorySource, Source, aborted, close_all
+from .._core.sources import QUIET, Filter, MemorySource, Quiet, Selectable, Source, Wake, close_all
+from .._core.threads import ThreadSource
 from .._errors import IncompleteStream, cut_short
-from .chunks import READ_SIZE
-from .decoding import check_decoder_ended, release_withheld, shortcut_for
+from .._formats.gzip import GzipDecoder
+from . import internals
+from .framing import BadFraming, Framing
+from .receiver import READ_SIZE, Receiver
 from .socket_guard import ResponseGuard, guard_of, raw_of, tcp_socket
 
-_BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError)
+_BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError, BadFraming)
+_UNDECODABLE = "the body does not decompress as its Content-Encoding says"
 
 
 def body_of(response: Any) -> Source[bytes]:
@@ -29,28 +32,21 @@ def body_of(response: Any) -> Source[bytes]:
     raw = raw_of(response)
     guard = guard_of(raw)
     body: Source[bytes]
-    if (content := _loaded_content(response)) is not None:
+    if (content := internals.loaded_content(response)) is not None:
         body = MemorySource(slices(content))
     elif guard.claimed or _was_streamed(response, raw, guard):
         raise StreamConsumedError(
             "this response was already streamed or closed; send the request again to read it again"
         )
+    elif guard.transport is None:
+        guard.claimed = True
+        body = ThreadSource(_unknown_chunks(response, guard), owner=response)
     else:
         guard.claimed = True
-        if guard.transport is None:
-            body = ThreadSource(_chunks(response, guard), owner=response)
-        else:
-            body = _SocketBody(raw, guard)
-            if isinstance(response, requests.Response):
-                response._content_consumed = True  # so that .content raises, not returns the rest
+        internals.mark_consumed(response)
+        body = _live_body(raw, guard)
     body.response = response
     return body
-
-
-def keep_content(response: Any, content: bytes) -> None:
-    """Let `.text` and `.json()` work on a response whose body we have read."""
-    if isinstance(response, requests.Response) and _loaded_content(response) is None:
-        response._content, response._content_consumed = content, True
 
 
 def slices(data: bytes | bytearray | memoryview) -> Iterator[bytes]:
@@ -59,73 +55,63 @@ def slices(data: bytes | bytearray | memoryview) -> Iterator[bytes]:
         yield bytes(data[start : start + READ_SIZE])
 
 
-def _loaded_content(response: Any) -> bytes | None:
-    content = getattr(response, "_content", getattr(response, "_body", None))
-    return content if isinstance(content, bytes) else None
+def socket_timeout(guard: ResponseGuard) -> float | None:
+    """Return the read timeout that requests left on the socket."""
+    sock = tcp_socket(guard.transport)
+    return None if sock is None else sock.gettimeout()
 
 
 def _was_streamed(response: Any, raw: Any, guard: ResponseGuard) -> bool:
-    if getattr(response, "_content_consumed", False) is True:
+    if internals.is_consumed(response):
         return True
     if guard.transport is not None:
-        in_chunk = getattr(raw, "chunk_left", None) is not None
-        was_read = getattr(raw, "_uncached_read_occurred", False)  # tell() misses whole chunks
-        return bool(raw.tell() or in_chunk or was_read or raw.isclosed())
+        return internals.has_been_read(raw)
     if isinstance(raw, urllib3.HTTPResponse) or not hasattr(raw, "stream"):
         return getattr(raw, "closed", False) is True
     return False
 
 
-def _broken(error: Exception) -> IncompleteStream:
-    if isinstance(error, (urllib3.exceptions.DecodeError, ContentDecodingError)):
-        return IncompleteStream("the body does not decompress as its Content-Encoding says")
-    return cut_short(f"the connection broke before the end of the body ({type(error).__name__})")
+def _live_body(raw: Any, guard: ResponseGuard) -> Source[bytes]:
+    """Choose once who reads the socket: we do, unless the body has an encoding that we lack."""
+    encoding = raw.headers.get("Content-Encoding", "").strip().lower()
+    framing = internals.framing_of(raw)
+    if framing is None or encoding not in ("", "identity", "gzip", "x-gzip"):
+        return _Urllib3Body(raw, guard)
+    body = _SocketBody(raw, guard, framing)
+    return Gunzip(body, _UNDECODABLE) if encoding.endswith("gzip") else body
 
 
-class _SocketBody(Source[bytes]):
-    """A body on a live socket, read by the caller's own thread."""
+def _failure(error: Exception, guard: ResponseGuard) -> Exception:
+    """Return what to raise for an error in a read."""
+    if guard.aborted:  # Any error is possible then, since the response may be closed under us.
+        failure = guard.abort_error()
+    elif isinstance(error, (urllib3.exceptions.DecodeError, ContentDecodingError)):
+        failure = IncompleteStream(_UNDECODABLE)
+    elif isinstance(error, _BROKEN):
+        how = error if isinstance(error, BadFraming) else type(error).__name__
+        failure = cut_short(f"the connection broke before the end of the body ({how})")
+    else:
+        return error
+    failure.__cause__ = error
+    return failure
+
+
+class _LiveBody(Source[bytes]):
+    """A body on a socket that we can shut down."""
 
     _closed = True  # until there is something to close
 
     def __init__(self, raw: Any, guard: ResponseGuard) -> None:
+        self.socket_timeout = socket_timeout(guard)  # The clock takes this over.
         self._raw = raw
         self._guard = guard
         self._adopt()
         self._closed = False
-        self._shortcut = shortcut_for(raw, guard.transport)
-        # A read that follows a socket timeout looks like a clean end, so the clock takes it over.
-        self.socket_timeout = socket_timeout(guard)
-        guard.transport.settimeout(None)
 
     def _adopt(self) -> None:
         """Make the socket this process's to shut down, though it may have come through a fork."""
         self._guard.pid = os.getpid()
-        self._watchdog = watchdog.current()  # kept, as a finalizer is no place to start a thread
-
-    def read(self) -> list[bytes] | None:
-        if not self._watchdog.serving:
-            self._adopt()
-        try:
-            if self._shortcut is not None:
-                if (pieces := self._shortcut.read()) is not None:
-                    return [b"".join(pieces)]
-                if not self._shortcut.ended:
-                    self._shortcut = None
-            if self._shortcut is None:
-                release_withheld(self._raw)
-                # Unlike read() and iter_content(), this does not wait for a full buffer.
-                if data := self._raw.read1(READ_SIZE, decode_content=True):
-                    return [data]
-        except Exception as error:
-            if self._guard.aborted:  # the response may have been closed under us
-                raise aborted() from error
-            if isinstance(error, _BROKEN):
-                raise _broken(error) from error
-            raise
-        if self._guard.aborted:  # on a close-delimited body, that looks like the end
-            raise aborted()
-        check_decoder_ended(self._raw)
-        return None
+        self._watchdog = watchdog.current()  # It is kept, since a finalizer cannot start one.
 
     def abort(self) -> None:
         self._guard.abort()
@@ -142,27 +128,143 @@ class _SocketBody(Source[bytes]):
             self._watchdog.defer(partial(self._guard.release, self._raw))
 
 
-def _chunks(response: Any, guard: ResponseGuard) -> Iterator[bytes]:
+class _SocketBody(_LiveBody):
+    """A body that we read from its socket, on the caller's own thread."""
+
+    def __init__(self, raw: Any, guard: ResponseGuard, framing: Framing) -> None:
+        super().__init__(raw, guard)
+        self._framing = framing
+        self._socket = tcp_socket(guard.transport)
+        self._receiver = Receiver(guard.transport)
+        self._buffered = internals.take_buffered(raw)
+        if framing.ended:
+            self._release()
+
+    def read(self, timeout: float | None) -> list[bytes] | Quiet | None:
+        framing = self._framing
+        if framing.ended:
+            return None
+        if not self._watchdog.serving:
+            self._adopt()
+        try:
+            if framing.error is not None:
+                raise framing.error
+            data = self._buffered or self._receiver.receive(timeout)
+            if not data:
+                return self._nothing_came(closed=data is not None)
+        except Exception as error:
+            raise _failure(error, self._guard)  # noqa: B904 (it has its cause)
+        self._buffered = b""
+        data = framing.feed(data)
+        if framing.ended:
+            self._release()  # Now, so that it is reused even if the caller stops at the last event.
+        return [data]
+
+    def watch(self, wake: Wake) -> Selectable | None:
+        self._guard.wake = wake
+        framing = self._framing
+        waiting = self._buffered or framing.ended or framing.error or self._guard.aborted
+        if waiting or self._receiver.may_hide_bytes():
+            wake()
+        return None if framing.ended else self._socket
+
+    def _nothing_came(self, *, closed: bool) -> Quiet | None:
+        if self._guard.aborted:  # On a body that lasts until the close, that looks like its end.
+            raise BadFraming("it was aborted")
+        if not closed:
+            return QUIET
+        self._framing.finish()
+        return None
+
+    def _release(self) -> None:
+        if self._framing.overran:
+            self._guard.abort()
+        internals.end_body(self._raw)
+
+
+class _Urllib3Body(_LiveBody):
+    """A body that urllib3 reads. Its reads cannot be timed, so those that must be use a thread."""
+
+    def __init__(self, raw: Any, guard: ResponseGuard) -> None:
+        super().__init__(raw, guard)
+        guard.transport.settimeout(None)  # The read after a socket timeout looks like a clean end.
+        self._chunks = _checked(_decoded_chunks(raw), raw, guard)
+        self._thread: ThreadSource[bytes] | None = None
+
+    def read(self, timeout: float | None) -> list[bytes] | Quiet | None:
+        if not self._watchdog.serving:
+            self._adopt()
+        if self._thread is None and (timeout is None or self._guard.aborted):
+            chunk = next(self._chunks, None)
+            return None if chunk is None else [chunk]
+        # After an abort no read blocks for long, and what had arrived is worth that wait.
+        return self._threaded().read(1 if self._guard.aborted else timeout)
+
+    def watch(self, wake: Wake) -> None:
+        self._threaded().watch(wake)
+
+    def close(self) -> None:
+        self.abort()
+        if self._thread is not None:
+            self._thread.close()
+        super().close()
+
+    def _threaded(self) -> ThreadSource[bytes]:
+        if self._thread is None:
+            self._thread = ThreadSource(self._chunks, interrupt=lambda thread: True)
+        return self._thread
+
+
+class Gunzip(Filter[bytes, bytes]):
+    """Decompresses a source of bytes."""
+
+    def __init__(self, inner: Source[bytes], corrupt_message: str) -> None:
+        super().__init__(inner)
+        self._decoder = GzipDecoder(corrupt_message)
+
+    def read(self, timeout: float | None) -> list[bytes] | Quiet | None:
+        if not self._decoder.has_backlog:
+            chunks = self._inner.read(timeout)
+            if chunks is None:
+                self._decoder.finish()
+            if not isinstance(chunks, list):
+                return chunks
+            self._decoder.feed(chunks[0])
+        return [self._decoder.read(READ_SIZE)]
+
+    def _has_backlog(self) -> bool:
+        return self._decoder.has_backlog
+
+
+def _decoded_chunks(raw: Any) -> Iterator[bytes]:
+    while True:
+        internals.release_withheld(raw, READ_SIZE)
+        # Unlike read() and iter_content(), this does not wait for a full buffer.
+        if not (chunk := raw.read1(READ_SIZE, decode_content=True)):
+            return
+        yield chunk
+
+
+def _unknown_chunks(response: Any, guard: ResponseGuard) -> Iterator[bytes]:
     """Read a body with no socket in sight: a test double, or a transport that we do not know."""
     if hasattr(response, "iter_content"):
         chunks = response.iter_content(READ_SIZE)
     else:
         chunks = response.stream(READ_SIZE, decode_content=True)
     try:
-        for chunk in chunks:
-            if guard.aborted:
-                break
-            yield chunk
-    except _BROKEN as error:
-        raise _broken(error) from error
+        # Nothing can shut this down, so an abort is noticed between the chunks.
+        yield from _checked(takewhile(lambda _: not guard.aborted, chunks), raw_of(response), guard)
     finally:
-        close_all(getattr(response, "raw", None))  # requests skips this after a full read
+        close_all(getattr(response, "raw", None))  # requests skips this after a full read.
+
+
+def _checked(chunks: Iterator[bytes], raw: Any, guard: ResponseGuard) -> Iterator[bytes]:
+    """Pass on what urllib3 reads, and raise for the ends that it wrongly takes for clean."""
+    try:
+        yield from chunks
+    except Exception as error:
+        raise _failure(error, guard)  # noqa: B904 (it has its cause)
     if guard.aborted:
-        raise aborted()
-    check_decoder_ended(raw_of(response))
-
-
-def socket_timeout(guard: ResponseGuard) -> float | None:
-    """Return the read timeout that requests left on the socket."""
-    sock = tcp_socket(guard.transport)
-    return None if sock is None else sock.gettimeout()
+        raise guard.abort_error()
+    if internals.decoder_is_unfinished(raw):
+        raise cut_short("the compressed body stops before its end")

@@ -61,7 +61,7 @@ def open_stream(
         send_alone if session is None else lambda: send(session), response_timeout, cancel
     )
     guard = guard_of(raw_of(response))
-    guard.cancel = cancel
+    guard.follow(cancel)
     left = socket_timeout(guard)  # the caller's or an adapter's stays; ours must go
     if left is not None and backstop is not None and math.isclose(left, backstop, abs_tol=1e-6):
         guard.transport.settimeout(None)  # or it would become the body's read_timeout

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import struct
 import threading
 import weakref
 from collections.abc import Callable
@@ -11,6 +12,13 @@ from contextlib import suppress
 from typing import Any
 
 import urllib3
+
+from .._core.cancel import CancelToken
+from .._core.sources import Wake, aborted
+from .._errors import StreamCancelled
+from . import internals
+
+_RESET_ON_CLOSE = struct.pack("hh" if os.name == "nt" else "ii", 1, 0)
 
 
 class SocketGuard:
@@ -20,6 +28,8 @@ class SocketGuard:
         self.aborted = False
         self.pid = os.getpid()
         """The process that reads. A forked child shares the socket, and must leave it alone."""
+        self.wake: Wake | None = None
+        """Tells a merge of an abort, since the socket may be closed before its selector looks."""
         self._held = True
         self._sock = sock
         # An open file keeps the descriptor ours, even if urllib3 closes the socket during abort().
@@ -37,7 +47,13 @@ class SocketGuard:
                     # close() leaves a reader asleep. SSLSocket.shutdown would drop the TLS layer
                     # and hand it ciphertext. SHUT_RD does not stop a server that keeps sending.
                     with suppress(OSError):
+                        # After a shutdown, a plain close() leaves a server that is blocked on our
+                        # full window waiting for minutes. A reset frees it.
+                        self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+                    with suppress(OSError):
                         socket.socket.shutdown(self._sock, socket.SHUT_RDWR)
+        if (wake := self.wake) is not None:
+            wake()
 
     def let_go(self) -> bool:
         """Make `abort()` harmless from now on. Only the first call returns true."""
@@ -57,13 +73,28 @@ class ResponseGuard(SocketGuard):
     """
 
     def __init__(self, raw: Any) -> None:
-        self.transport = _transport_of(raw)
+        transport = internals.transport_of(raw)
+        self.transport: Any = None if tcp_socket(transport) is None else transport
         """What http.client reads from: a socket, or a TLS wrapper. `None` for a test double."""
         super().__init__(tcp_socket(self.transport))
         self.claimed = False
         """Whether a stream has taken the response."""
-        self.cancel: Any = None
-        """The token that was given to `open_stream`."""
+        self.token: CancelToken | None = None
+        """The one that was passed to `open_stream`."""
+
+    def follow(self, token: CancelToken | None) -> None:
+        """Abort when the token fires, whoever is reading the response by then."""
+        self.token = token
+        if token is not None:
+            token.add_listener(self)
+
+    def cancel(self, reason: object) -> None:
+        self.abort()
+
+    def abort_error(self) -> Exception:
+        """Return what a reader raises after an abort."""
+        token = self.token
+        return StreamCancelled(token.reason) if token and token.cancelled else aborted()
 
     def release(self, raw: Any) -> None:
         if not self._held:
@@ -97,8 +128,7 @@ def guard_of(raw: Any) -> ResponseGuard:
     if guard is candidate and guard.transport is not None:
         raw.release_conn = _bind_weakly(guard.release, raw)
         raw.close = _bind_weakly(guard.close, raw)
-        # There is nothing to flush, and Python 3.14 prints an error for trying at exit.
-        raw._fp.flush = lambda: None
+        internals.skip_flush(raw)
         if raw.isclosed():  # another thread read to the end before release_conn was ours
             guard.let_go()
     return guard
@@ -135,15 +165,6 @@ def tcp_socket(transport: Any) -> socket.socket | None:
             return transport
         transport = getattr(transport, "socket", None)
     return None
-
-
-def _transport_of(raw: Any) -> Any:
-    try:
-        # Not raw.connection.sock, which is None under "Connection: close".
-        transport = raw._fp.fp.raw._sock
-    except AttributeError:
-        return None
-    return None if tcp_socket(transport) is None else transport
 
 
 def _bind_weakly(method: Callable[[Any], None], raw: Any) -> Callable[[], None]:

@@ -11,10 +11,12 @@ from urllib.parse import urlsplit
 from requests.structures import CaseInsensitiveDict
 
 from .._core.cancel import CancelToken
+from .._core.engine import Engine
+from .._core.rules import Layer
 from .._core.sources import Source
 from .._core.stream import Stream
 from .._errors import HTTPStatusError, StreamError, excerpt
-from .body import keep_content
+from .internals import keep_content
 
 _BODY_SIZE = 64 * 1024
 _BODY_WAIT = 2.0
@@ -44,20 +46,30 @@ def public_url(url: object) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def raise_for_status(body: Source[bytes], *tokens: CancelToken | None) -> None:
+def read_start(body: Source[bytes], total: float | None, *tokens: CancelToken | None) -> bytes:
+    """Read the start of a body that is no stream, for a short time at most, and close it."""
+    engine = Engine(body)
+    engine.add_rules(
+        Layer({"total_timeout": _BODY_WAIT if total is None else min(total, _BODY_WAIT)})
+    )
+    content = b""
+    with Stream[bytes](engine) as chunks, suppress(StreamError):
+        for token in tokens:
+            engine.follow(token)
+        for chunk in chunks:
+            content = (content + chunk)[:_BODY_SIZE]
+            if len(content) == _BODY_SIZE:
+                break
+    return content
+
+
+def raise_for_status(body: Source[bytes], total: float | None, *tokens: CancelToken | None) -> None:
     """Unless the status is 2xx, read the start of the body, close it and raise."""
     response = body.response
     status = status_of(response)
     if 200 <= status < 300:
         return
-    content = b""
-    with Stream(body, {"total_timeout": _BODY_WAIT}, None) as chunks, suppress(StreamError):
-        for token in tokens:
-            chunks._follow(token)
-        for chunk in chunks:
-            content = (content + chunk)[:_BODY_SIZE]
-            if len(content) == _BODY_SIZE:
-                break
+    content = read_start(body, total, *tokens)
     keep_content(response, content)
     text = content.decode("utf-8", "replace")
     raise HTTPStatusError(

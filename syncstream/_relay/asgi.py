@@ -9,11 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Protocol
 
+from .._core.threads import close_database_connections
+
 
 class _Body(Protocol):
     def __next__(self) -> bytes: ...
-    def _close_on_own_thread(self) -> None: ...
-    def _interrupt(self) -> None: ...
+    def close(self) -> None: ...
+    def interrupt(self) -> None: ...
 
 
 class AsyncRelay(AsyncIterator[bytes]):
@@ -55,10 +57,14 @@ class AsyncRelay(AsyncIterator[bytes]):
     def close(self) -> None:
         """Stop upstream at once. `on_end` follows on the relay's thread."""
         if self._closing is None:
-            self._body._interrupt()
+            self._body.interrupt()
             with suppress(RuntimeError):  # the interpreter is exiting
-                self._closing = self._thread.submit(self._body._close_on_own_thread)
+                self._closing = self._thread.submit(self._close_body)
             self._thread.shutdown(wait=False)
+
+    def _close_body(self) -> None:
+        self._body.close()
+        close_database_connections()
 
     async def aclose(self) -> None:
         self.close()

@@ -7,19 +7,24 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import requests
 
+from .._core.clock import NEVER
 from .._core.defaults import check_seconds
+from .._core.engine import Engine
 from .._core.options import check_callables
-from .._core.pump import ThreadSource
-from .._core.sources import close_all
-from .._core.stream import Stoppable
-from .._core.watchdog import LONGEST_WAIT
+from .._core.outcome import Stop
+from .._core.rules import ITEMS
+from .._core.sources import QUIET, close_all
+from .._core.stream import Stream, engine_of
+from .._core.threads import start_thread
 from .._errors import StreamCancelled, StreamError
 from .._formats.sse import SseEvent, encode_sse
 from .._formats.text import dump_json
+from .._readers.sources import pulled
 from .._replies.providers.base import Delta
 from .._replies.providers.events import dump_model
 from .._replies.reply import Reply
@@ -33,6 +38,7 @@ SSE_HEADERS = {
     "X-Accel-Buffering": "no",  # or nginx holds events back
 }
 
+_ITEMS_IN_A_CHUNK = 1000
 _KEEPALIVE = b": keep-alive\n\n"
 _DONE = encode_sse(SseEvent("[DONE]", event="done"))
 
@@ -73,23 +79,28 @@ class Relay(Iterator[bytes]):
         keepalive: float | None,
         on_end: Callable[[Exception | None], object] | None,
     ) -> None:
-        self._keepalive = min(keepalive or LONGEST_WAIT, LONGEST_WAIT)
+        self._keepalive = keepalive or NEVER
         self._on_end = on_end
         self._left = False
-        self._context = contextvars.copy_context()  # Flask's request is gone by the first next()
-        self._pump = ThreadSource(_encoded(source), owner=source)
-        self._ending = threading.Lock()  # taken for good by whoever ends the body
+        self._failure: Exception | None = None  # It is sent after the items that came before it.
+        # Flask's request is gone by the first next(). These are two copies, since a context cannot
+        # be entered twice, and close() may come from another thread in the middle of a read.
+        self._read_context = contextvars.copy_context()
+        self._end_context = contextvars.copy_context()
+        self._is_ours = isinstance(source, Stream)
+        if isinstance(source, Stream):
+            self._engine, self._view = engine_of(source)
+        else:
+            self._engine, self._view = Engine(pulled(_encoded(source), source)), ITEMS
+        self._ending = threading.Lock()  # It is taken for good by whoever ends the body.
 
     def __next__(self) -> bytes:
         if self._ending.locked():
             raise StopIteration
-        failure = None
-        try:
-            if (chunks := self._pump.read(self._keepalive)) is not None:
-                # WSGI notices a departed browser only by writing.
-                return chunks[0] if chunks else _KEEPALIVE
-        except Exception as error:
-            failure = error  # never raised: the status is sent, and Werkzeug would hide a timeout
+        if self._failure is None and (chunk := self._read_context.run(self._read)):
+            return chunk
+        # A failure is never raised: the status has been sent, and Werkzeug would hide a timeout.
+        failure = self._failure
         if self._left or not self._end(failure):
             raise StopIteration
         if failure is None:
@@ -106,31 +117,42 @@ class Relay(Iterator[bytes]):
         """Stop upstream. A WSGI server calls this, also when the browser has left."""
         self._end(StreamCancelled("the client left"))
 
-    def _interrupt(self) -> None:
+    def interrupt(self) -> None:
+        """Do the part of `close()` that never blocks, for an event loop."""
         self._left = True
-        self._pump.abort()
-
-    def _close_on_own_thread(self) -> None:
-        self.close()
-        # Django closes the connections of a request's thread, and knows nothing of this one.
-        if (db := sys.modules.get("django.db")) is not None:
-            db.connections.close_all()
+        self._engine.outcome.halt(Stop.CLOSED)
 
     def __del__(self) -> None:
         if hasattr(self, "_ending") and not self._ending.locked() and not sys.is_finalizing():
             # A framework dropped the body unclosed. User code is not safe to run in a finalizer.
-            threading.Thread(
-                target=self._close_on_own_thread, name="syncstream-relay", daemon=True
-            ).start()
+            start_thread("relay", self.close)
+
+    def _read(self) -> bytes:
+        """Return all that is at hand as one chunk, or nothing if the source is over."""
+        engine = self._engine
+        pieces: list[bytes] = []
+        try:
+            items = engine.read(self._view, monotonic() + self._keepalive, _ITEMS_IN_A_CHUNK)
+            if items is QUIET:
+                return _KEEPALIVE  # WSGI notices a departed browser only by writing.
+            if items is not None:
+                pieces += map(_encode, items) if self._is_ours else items
+            elif engine.was_cut_short():  # That must not look like a whole answer.
+                self._failure = StreamCancelled("the source was closed")
+            else:
+                self._failure = engine.error()
+        except Exception as error:
+            self._failure = error
+        return b"".join(pieces)
 
     def _end(self, error: Exception | None) -> bool:
         """Return whether this call was the one to end the body."""
         if not self._ending.acquire(False):
             return False
-        self._pump.close()
+        self._engine.close()
         if self._on_end is not None:
             try:
-                self._context.run(self._on_end, error)
+                self._end_context.run(self._on_end, error)
             except Exception:
                 log.exception("a relay's on_end failed")
         return True
@@ -148,26 +170,13 @@ def _log(error: Exception) -> None:
 
 
 def _encoded(source: Iterable[Any]) -> Iterator[bytes]:
-    if not isinstance(source, Stoppable):
-        iterator = iter(source)
-        try:
-            yield from map(_encode, iterator)
-        finally:
-            if iterator is not source:
-                close_all(iterator)
-        return
-    # What has already arrived goes in one piece, as each trip through the pump is dear.
-    for batch in source._batches():
-        pieces: list[bytes] = []
-        try:
-            pieces += map(_encode, batch)
-        except Exception:
-            if pieces:
-                yield b"".join(pieces)
-            raise
-        yield b"".join(pieces)
-    if source._was_closed():  # that must not look like a whole answer
-        raise StreamCancelled("the source was closed")
+    """Encode on the iterable's own thread, before it can change an item that it has yielded."""
+    iterator = iter(source)
+    try:
+        yield from map(_encode, iterator)
+    finally:
+        if iterator is not source:
+            close_all(iterator)
 
 
 def _encode(item: object) -> bytes:

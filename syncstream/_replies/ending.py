@@ -70,6 +70,11 @@ class Ending:
         self._event = 0
         self._content_event = self._finish_event = -1
 
+    @property
+    def had_content(self) -> bool:
+        """Whether the latest event had content."""
+        return self._content_event == self._event
+
     def next_event(self) -> None:
         """What is reported from now on came in another event."""
         self._event += 1
@@ -111,7 +116,7 @@ class Ending:
         self._unfinished.discard(choice)
         self._reopened.discard(choice)
         only_reasoned = plain_stop and latest is not None and choice not in self._answered
-        if self._content_event == self._event or (only_reasoned and is_news):
+        if self.had_content or (only_reasoned and is_news):
             self._doubtful.add(choice)
         elif not only_reasoned:
             self._doubtful.discard(choice)
@@ -133,7 +138,7 @@ class Ending:
 
         `calls_whole` says that no function call is in the middle of its arguments.
         """
-        with_content = self._content_event == self._event
+        with_content = self.had_content
         with_finish = self._finish_event == self._event
         self._usage_runs |= with_content and not with_finish
         self._usage_came = True

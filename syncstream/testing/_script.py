@@ -62,7 +62,7 @@ class Script:
             self._headers.pop(name.lower(), None)
             self._headers[name] = value
 
-    def _play(self, wire: Wire, method: str) -> bool:
+    def play(self, wire: Wire, method: str) -> bool:
         """Send the response, and return whether the connection can serve another."""
         if self._plays_once and self._played:
             raise RuntimeError("a script with a generator plays once; make it in a function")

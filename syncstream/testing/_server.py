@@ -135,7 +135,7 @@ class ScriptedServer:
                         request = Request(line, file, number)
                     except (ValueError, http.client.HTTPException):
                         break  # the client left in mid-request
-                    if not self._script_for(request)._play(Wire(sock), request.method):
+                    if not self._script_for(request).play(Wire(sock), request.method):
                         raise Cut
         except Cut:
             request = None

@@ -46,14 +46,14 @@ def test_gemini_stream(serve):
 
 
 def test_responses_event_names_are_the_sdks():
-    from syncstream._replies.providers import openai_responses as ours
+    from syncstream._replies.providers.openai_responses import _CALL_STREAMS, _PART_STREAMS
 
     union = pytest.importorskip("openai.types.responses").ResponseStreamEvent
     theirs = {
         typing.get_args(event.model_fields["type"].annotation)[0]: event.model_fields
         for event in typing.get_args(typing.get_args(union)[0])
     }
-    for name in (*ours._PART_STREAMS, *ours._CALL_STREAMS):
+    for name in (*_PART_STREAMS, *_CALL_STREAMS):
         assert {"delta", "output_index", "item_id"} <= theirs[f"{name}.delta"].keys()
         assert {"text", "refusal", "arguments", "input"} & theirs[f"{name}.done"].keys()
     for name in ("response.completed", "response.incomplete"):

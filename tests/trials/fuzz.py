@@ -13,11 +13,10 @@ import random
 import subprocess
 import sys
 import tempfile
-from types import SimpleNamespace
 
 import syncstream
 from syncstream import StreamError
-from syncstream._http.chunks import ChunkShortcut
+from syncstream._http.framing import BadFraming, Chunked
 
 from ..naive import naive_sse
 from ..samples import SAMPLES, block, block_delta, block_stop, candidate, line, response_event
@@ -89,22 +88,28 @@ class Wire(io.RawIOBase):
 
 
 def chunks(data):
-    """The shortcut gives the bytes and the error that http.client gives."""
+    """Our framing gives the bytes that http.client gives, and fails where it does."""
+    framing, ours = Chunked(), b""
+    for piece in cut_up(data):
+        if not (framing.ended or framing.error):
+            ours += framing.feed(piece)
+    try:
+        whole = framing.ended or not (framing.error or framing.finish())
+    except BadFraming:
+        whole = False
 
-    def read(use_shortcut):
-        wire = Wire([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", *cut_up(data)])
-        reply, body = http.client.HTTPResponse(wire), []
-        reply.begin()
-        shortcut = ChunkShortcut(SimpleNamespace(_fp=reply, release_conn=lambda: None), wire)
-        while use_shortcut and (arrived := shortcut.read()) is not None:
-            body += arrived
-        try:
-            body.extend(iter(lambda: reply.read1(65536), b""))
-        except (http.client.HTTPException, OverflowError) as error:
-            return b"".join(body), type(error)
-        return b"".join(body), None
-
-    assert read(True) == read(False)
+    wire = Wire([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", *cut_up(data)])
+    reply, theirs = http.client.HTTPResponse(wire), []
+    reply.begin()
+    try:
+        theirs.extend(iter(lambda: reply.read1(65536), b""))
+        accepted = True
+    except (http.client.HTTPException, OverflowError):
+        accepted = False
+    # http.client wrongly accepts a negative size, and a cut inside a size that is 0 so far.
+    if b"-" not in data:
+        assert ours == b"".join(theirs)
+        assert whole == accepted or (accepted and not data.endswith(b"\n"))
 
 
 EXTRAS = {

@@ -82,7 +82,8 @@ class Accumulator(ABC, Generic[T]):
         self._reasons: dict[int, str] = {}  # of each choice
         self.replayed = False
         """The latest event was one that the server had sent before, and was skipped."""
-        self._deltas: list[Delta] = []
+        self.deltas: list[Delta] = []
+        """Those of the latest event, as far as it got if it raised."""
         self._tools: dict[int, int] = {}  # the latest tool_index of each choice
         self._halves: dict[Text, Delta] = {}
         self._from_sdk = False
@@ -121,12 +122,13 @@ class Accumulator(ABC, Generic[T]):
         """
         self.progressed = self.replayed = False
         deltas: list[Delta] = []
-        self._deltas = deltas
+        self.deltas = deltas
         event = payload_of(payload)
         if self.names_its_events and type(payload) is SseEvent and not isinstance(event, str):
             _add_type(event, payload.event)
         if not self._recognised:
             self._check_format(event)
+        self.ending.next_event()
         if isinstance(event, str):
             if event == DONE and not self.ended:
                 self._done()
@@ -156,7 +158,6 @@ class Accumulator(ABC, Generic[T]):
                 f"the reply is over {self._max_size:,} bytes; "
                 "raise max_reply_size if this server sends larger ones"
             )
-        self.ending.next_event()
         self._merge(event)
 
     def _check_format(self, event: Json | str) -> None:
@@ -184,12 +185,12 @@ class Accumulator(ABC, Generic[T]):
     def reconnected(self) -> None:
         """Note that the next event is the first of a new connection, which may start afresh."""
 
-    def finish(self) -> list[Delta]:
-        """Take the clean end of the events, and return the deltas that were held back until then.
+    def finish(self, *, clean: bool = True) -> list[Delta]:
+        """Take the end of the events, and return the deltas that were held back until then.
 
         Half of a surrogate pair whose other half never came is a U+FFFD.
         """
-        deltas = self._deltas = self.feed(DONE) if self._from_sdk else []  # SDKs swallow it
+        deltas = self.deltas = self.feed(DONE) if clean and self._from_sdk else []  # SDKs hide it.
         self._release()
         halves, self._halves = self._halves, {}
         return deltas + [delta for text, delta in halves.items() if text.held]
@@ -245,14 +246,14 @@ class Accumulator(ABC, Generic[T]):
         self.ending.content(choice, kind)
         if not silent:
             if added:
-                self._deltas.append(_new(Delta, (kind, added, choice) + tool))  # noqa: RUF005
+                self.deltas.append(_new(Delta, (kind, added, choice) + tool))  # noqa: RUF005
             if text.held:
                 self._halves[text] = Delta(kind, "\ufffd", choice, *tool)
 
     def _say(self, kind: Kind, text: str, choice: int = 0, tool: Tool = NO_TOOL) -> None:
         """Report something that arrived whole, or the opening of a tool call."""
         self._had_content(kind, choice)
-        self._deltas.append(Delta(kind, well_formed(text), choice, *tool))
+        self.deltas.append(Delta(kind, well_formed(text), choice, *tool))
 
     def _had_content(self, kind: str, choice: int = 0) -> None:
         """Report content that makes no delta."""

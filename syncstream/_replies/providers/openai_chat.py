@@ -140,7 +140,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
 
     def _release_calls(self, choice: _Choice) -> None:
         for call in choice.held:
-            self._deltas += call.release(choice.index, arguments=True)
+            self.deltas += call.release(choice.index, arguments=True)
         choice.held.clear()
 
     def _done(self) -> None:
@@ -168,7 +168,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         for entry in choices or ():
             self._merge_choice(entry)
         # Most events hold one piece of text and are spared the search of their other fields.
-        nested = (self.finished or not self._deltas) and self._merge_extras(event)
+        nested = (self.finished or not self.deltas) and self._merge_extras(event)
         if nested or event.get("usage"):
             self.ending.usage(beside_choices=bool(choices), calls_whole=self._calls_are_whole())
         elif event.get("usage", ...) is None:
@@ -289,7 +289,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             self._had_content("tool_call", choice.index)
         keep(call.body, without(sent, "name", call.field))
         if choice.held and (latest := next(reversed(choice.held))) is not call:
-            self._deltas += latest.release(choice.index, arguments=False)  # Calls open in order.
+            self.deltas += latest.release(choice.index, arguments=False)  # Calls open in order.
         if fragment is not None and not isinstance(fragment, str):
             fragment = dump_json(fragment)
         if fragment and not call.is_repeat(fragment):
@@ -298,7 +298,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         if call.withheld or not (call.announced or (call.sent_id and call.body["name"])):
             choice.held[call] = None
         else:
-            self._deltas += call.release(choice.index, arguments=False)
+            self.deltas += call.release(choice.index, arguments=False)
 
     def _merge_arguments(self, call: Call, fragment: str, choice: int) -> None:
         if call.is_placeholder(fragment):

@@ -1,12 +1,14 @@
-"""The shortcut through chunked bodies must give the same lines and errors as urllib3 does."""
+"""Our own framing must give the same lines and errors as urllib3 and http.client do."""
 
 import http.client
 import random
+import re
 import zlib
 
 import pytest
 
-from syncstream import IdleTimeout, StreamError, lines_of, sse_stream
+from syncstream import IdleTimeout, IncompleteStream, StreamError, lines_of, sse_stream
+from syncstream._http.internals import reply_of
 from syncstream.testing import Script, pause, stall
 
 from .support import PATIENCE, TICK, A, B, data, drain, get, pieces, saw_disconnect
@@ -16,10 +18,10 @@ FLUSHES = (zlib.Z_SYNC_FLUSH, zlib.Z_FULL_FLUSH)
 
 
 class Unfamiliar(http.client.HTTPResponse):
-    """A response whose insides the shortcut cannot vouch for."""
+    """A response whose insides we cannot vouch for."""
 
 
-def random_body(rng, packer=None):
+def random_body(rng, packer=None, corruption=0):
     odd = not packer and rng.random() < 0.5
     wire = b""
     for _ in range(rng.randint(0, 12)):
@@ -28,7 +30,7 @@ def random_body(rng, packer=None):
         )
         if packer:
             payload = packer.compress(payload) + packer.flush(rng.choice(FLUSHES))
-            payload = payload if rng.random() < 0.95 else rng.randbytes(9)
+            payload = rng.randbytes(9) if rng.random() < corruption else payload
         size, ending = b"%x\r\n", b"\r\n"
         if odd and rng.random() < 0.2:
             size = rng.choice(
@@ -39,7 +41,6 @@ def random_body(rng, packer=None):
                     b"%x \r\n",
                     b"%x\n",
                     b"0x%x\r\n",
-                    b"-%x\r\n",
                     b"z%x\r\n",
                     b"%030x\r\n",
                     b"\r\n%x\r\n",
@@ -53,7 +54,9 @@ def random_body(rng, packer=None):
         end = packer.flush()
         wire += b"%x\r\n%b\r\n" % (len(end), end)
     wire += rng.choice([b"0\r\n\r\n", b"0\r\nTrailer: x\r\n\r\n", b"000;last\r\n\r\n"])
-    return wire[: rng.randint(0, len(wire))] if rng.random() < 0.4 else wire
+    wire = wire[: rng.randint(0, len(wire))] if rng.random() < 0.4 else wire
+    # http.client takes a cut inside a size that begins with 0 for the end, and we must not.
+    return re.sub(rb"(^|\n)0[^\n]*\Z", rb"\1", wire)
 
 
 def outcome(response):
@@ -61,12 +64,12 @@ def outcome(response):
     try:
         lines.extend(stream)
     except StreamError as error:
-        return lines, stream.stats.bytes, str(error), type(error.__cause__)
+        return lines, stream.stats.bytes, type(error)
     return lines, stream.stats.bytes
 
 
 @pytest.mark.parametrize("secure", [False, True])
-def test_shortcut_agrees_with_the_plain_path(serve, session, certificate, secure):
+def test_framing_agrees_with_the_plain_path(serve, session, certificate, secure):
     rng = random.Random(4)
     script = None
     server = serve(handler=lambda _: script, tls=certificate[0] if secure else None)
@@ -79,26 +82,30 @@ def test_shortcut_agrees_with_the_plain_path(serve, session, certificate, secure
         )
         fast = outcome(session.get(server.url, stream=True, verify=certificate[1]))
         plain = session.get(server.url, stream=True, verify=certificate[1])
-        plain.raw._fp.__class__ = Unfamiliar
+        reply_of(plain.raw).__class__ = Unfamiliar
         assert fast == outcome(plain), wire
         outcomes.append(len(fast))
-    assert set(outcomes) == {2, 4}  # both ends and errors were seen
+    assert set(outcomes) == {2, 3}  # both ends and errors were seen
 
 
-def test_shortcut_agrees_with_the_plain_path_on_gzip(serve):
+def test_framing_agrees_with_the_plain_path_on_gzip(serve):
     rng = random.Random(7)
     script = None
     server = serve(handler=lambda _: script)
     head = HEAD.replace(b"\r\n", b"\r\nConnection: close\r\nContent-Encoding: gzip\r\n", 1)
     for _ in range(200):
-        wire = random_body(rng, zlib.compressobj(wbits=31))
+        intact = rng.random() < 0.7
+        wire = random_body(rng, zlib.compressobj(wbits=31), corruption=0 if intact else 0.2)
         script = Script(head + wire, framing="raw")
         fast, plain = get(server), get(server)
-        plain.raw._fp.__class__ = Unfamiliar
-        assert outcome(fast) == outcome(plain), wire
+        reply_of(plain.raw).__class__ = Unfamiliar
+        (ours, _, *error), (theirs, _, *same_error) = outcome(fast), outcome(plain)
+        assert error == same_error, wire
+        # urllib3 may pass on garbage from a corrupt chunk before it meets the fault.
+        assert ours == (theirs if intact else theirs[: len(ours)]), wire
 
 
-def test_shortcut_is_what_reads_a_plain_chunked_body(serve):
+def test_framing_is_what_reads_a_plain_chunked_body(serve):
     response = get(serve(A, B, stall()))
     with sse_stream(response) as stream:
         assert (next(stream).data, next(stream).data) == ("a", "b")
@@ -112,6 +119,26 @@ def test_connection_is_kept_when_the_caller_stops_at_the_last_event(serve, sessi
     assert not server.requests[0].disconnected.wait(2 * TICK)
 
 
+@pytest.mark.parametrize("rest", [b"0", b"0000", b"0\r", b"-1\r\n", b"1" * 70_000])
+def test_size_that_is_cut_or_makes_no_sense_is_no_end(serve, rest):
+    server = serve(HEAD + b"9\r\n" + A + b"\r\n" + rest, framing="raw")
+    assert data(drain(sse_stream(get(server)), IncompleteStream)[0]) == ["a"]
+
+
+def test_bytes_after_the_end_never_reach_the_next_request(serve, session):
+    server = serve(HEAD + b"9\r\n" + A + b"\r\n0\r\n\r\nextra", stall(), framing="raw")
+    assert data(sse_stream(session.get(server.url, stream=True))) == ["a"]
+    assert saw_disconnect(server)
+
+
+def test_events_before_a_fault_in_gzip_are_delivered(serve, framing):
+    packed = zlib.compressobj(wbits=31)
+    body = packed.compress(A + B) + packed.flush(zlib.Z_SYNC_FLUSH) + b"\xff" * 9
+    framing["headers"]["Content-Encoding"] = "gzip"
+    events, error = drain(sse_stream(get(serve(body, stall(), **framing))), IncompleteStream)
+    assert (data(events), "decompress" in str(error)) == (["a", "b"], True)
+
+
 def test_event_is_delivered_before_its_chunk_is_complete(serve):
     with sse_stream(get(serve(HEAD, b"ff\r\n" + A, stall(), framing="raw"))) as stream:
         assert next(stream).data == "a"
@@ -123,10 +150,10 @@ def test_backlog_of_tls_records_is_read_whole_and_in_order(serve, certificate):
 
 
 @pytest.mark.parametrize("gone", ["chunk_left", "_sock"])
-def test_reading_falls_back_when_a_private_attribute_is_gone(serve, gone):
+def test_reading_falls_back_when_a_private_attribute_is_gone(serve, monkeypatch, gone):
     server = serve(A, B, stall())
     response = get(server)
-    reply = response.raw._fp
+    reply = reply_of(response.raw)
 
     class Renamed:
         """Stands in front of the real object, as a later release might."""
@@ -142,7 +169,7 @@ def test_reading_falls_back_when_a_private_attribute_is_gone(serve, gone):
     if gone == "_sock":
         reply.fp = Renamed(reply.fp)
     else:
-        response.raw._fp = Renamed(reply)
+        monkeypatch.setattr(response.raw, "_fp", Renamed(reply))
     stream = sse_stream(response, first_event_timeout=PATIENCE, idle_timeout=20 * TICK)
     assert data(drain(stream, IdleTimeout)[0]) == ["a", "b"]
     if gone != "_sock":  # with no socket in sight, the caller is freed but nothing can be shut down

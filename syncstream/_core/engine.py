@@ -1,0 +1,313 @@
+"""The one read loop behind every stream, reply, wrapper and merge.
+
+One reader has one engine: one source, one queue and one outcome. A `Stream` is a thin handle on
+it. Wrapping a stream adds rules to its engine, and a reply adds a judge, so nothing is stacked.
+
+States
+------
+
+    OPEN      reading the source
+    BETWEEN   a subscription is waiting to connect, or connecting. It starts here
+    DRAINING  the grace has expired, and what had arrived is still being read
+    ENDING    the queued items are delivered, and then the outcome
+    HALTED    the queued items are dropped
+    DONE      the hooks have run and the source is closed
+
+    OPEN --the connection ends or passes its limit, and the source redials--> BETWEEN
+    BETWEEN --connected--> OPEN
+    OPEN, BETWEEN --the grace expires--> DRAINING
+    OPEN, BETWEEN, DRAINING --the end, an error, a limit of the stream--> ENDING
+    any --close, cancel, the total, Ctrl-C--> HALTED
+    ENDING, HALTED --whoever holds the claim cleans up--> DONE
+
+BETWEEN is private to the source. DRAINING, ENDING and HALTED are flags of the `Outcome`, which any
+thread may set. DONE is `_done`.
+
+Invariants
+----------
+
+1. Only the holder of the read claim reads, judges, touches the clocks or closes the source. Nobody
+   waits for the claim: a second reader gets an error, and `close()` leaves the work to the holder.
+2. A stop records its cause before it aborts the source, and the holder looks for a cause after
+   letting the claim go. So no stop is missed, or mistaken for the end of the body.
+3. The source is read only when everything from the previous read has been judged. So when a
+   connection ends, the judge knows whether anything is missing.
+4. An item is never dropped in silence. Whatever drops one halts the stream with a cause.
+5. Once the outcome has been reported, it never changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from types import TracebackType
+from typing import Any
+
+from .._errors import IncompleteStream, StreamCancelled, StreamError
+from .cancel import CancelToken
+from .clock import NEVER, Limit
+from .failures import is_network_failure
+from .intake import Intake
+from .judge import Judge
+from .outcome import Cause, Outcome, Stop
+from .rules import Layer, View
+from .sources import QUIET, Quiet, Selectable, Source, Wake
+from .threads import run_hooks
+from .timer import LATE_READS, Timer
+
+
+class Engine:
+    def __init__(self, source: Source[Any], quiet_token: CancelToken | None = None) -> None:
+        """`quiet_token` is a subscription's own, which ends it as `close()` does."""
+        self.source = source
+        self.outcome = Outcome(source)
+        self.started_at = monotonic()
+        self._timer = Timer(self.outcome)
+        self.intake = Intake(self._timer)
+        self._quiet_token = quiet_token
+        self._tokens: list[CancelToken] = []  # They are kept alive, since one may be a timer.
+        # The read claim is an entry in this dict. Unlike a lock it shows who holds it, so a reader
+        # that Ctrl-C interrupts just as it takes or releases the claim can tell which happened.
+        self._claim: dict[None, object] = {}
+        self._done = False
+        self._dropped = False
+        self._conclusion: Stop | Exception | None = None  # what an ending came to
+        self._report: tuple[Stop | Exception, TracebackType | None] | None = None
+
+    def add_rules(self, layer: Layer, reply: Judge | None = None) -> None:
+        layer, rules = layer._replace(since=monotonic()), self.intake.rules
+        rules = rules.add(layer) if reply is None else rules.add_reply(layer)
+        self.intake.configure(rules, reply)
+        self.follow(layer.options.get("cancel"))
+        self._timer.clock.set_limits(rules.limits(self.source.socket_timeout))
+        self._timer.publish()
+
+    def follow(self, token: CancelToken | None) -> None:
+        if token is not None:
+            self._tokens.append(token)
+            token.add_listener(self.outcome)
+
+    def read(self, view: View, until: float, most: int) -> list[Any] | Quiet | None:
+        """Wait for an item of this view, and take up to `most` of those that are then at hand.
+
+        With `most` at 0, only wait. Return `QUIET` if the clock reading `until` came first, and
+        `None` if the stream is over, in which case `error()` says why.
+        """
+        claim = object()
+        try:
+            holder = self._claim.setdefault(None, claim)
+            items = self._collect(view, until, most) if holder is claim else None
+            if holder is claim:
+                del self._claim[None]
+        except BaseException as error:
+            if self._claim.get(None) is claim:
+                del self._claim[None]
+            self.interrupted(error)
+            raise
+        if self.outcome.halted:
+            self._clean_up_if_unclaimed()
+            return None
+        if holder is not claim:
+            raise two_readers()
+        return items
+
+    def watch(self, wake: Wake) -> tuple[Selectable | None, float]:
+        """Begin to wait among other streams, as `Source.watch` does.
+
+        Also return when to read again even if nothing comes, so that the limits are judged.
+        """
+        outcome, intake = self.outcome, self.intake
+        outcome.wake = wake  # A stop from now on calls it, and an earlier one is seen below.
+        stopping = outcome.halted or outcome.ended or outcome.draining
+        if stopping or intake.arrived or intake.judge.queue or not self._try(intake.look_for_end):
+            wake()
+            return None, NEVER
+        return self.source.watch(wake), self._timer.wait(monotonic())
+
+    def pause(self) -> None:
+        """The caller has stopped waiting, although the latest read came back empty."""
+        self._timer.pause()
+
+    def close(self) -> None:
+        self.outcome.halt(Stop.CLOSED)
+        self._clean_up_if_unclaimed()
+
+    def interrupted(self, error: BaseException) -> None:
+        """Halt because of Ctrl-C or the like, which may have struck in the middle of an item.
+
+        Later reads raise an ordinary error, so that it is not raised again in the next cell.
+        """
+        self.outcome.halt(IncompleteStream(f"the stream was interrupted by {type(error).__name__}"))
+        self._clean_up_if_unclaimed()
+
+    def dropped(self, count: int) -> None:
+        """Items that were taken for a batch will not be delivered, as the stream has halted."""
+        self.intake.disown(count)
+        self._dropped |= count > 0
+
+    def error(self) -> Exception | None:
+        """Once the stream is over, return what to raise, or `None` for a quiet end."""
+        cause, traceback = self._report = self._report or self._make_report()
+        # Each raise adds to an error's traceback, so it is put back as it was.
+        return cause.with_traceback(traceback) if isinstance(cause, Exception) else None
+
+    def was_cut_short(self) -> bool:
+        """Once the stream is over, return whether its quiet end was a `close()` before the end."""
+        cause, _ = self._report = self._report or self._make_report()
+        return cause is Stop.CLOSED and not self.intake.judge.is_whole(broken=True)
+
+    def _collect(self, view: View, until: float, most: int) -> list[Any] | Quiet | None:
+        """The read loop. Each turn takes the first step that is possible."""
+        outcome, intake, judge = self.outcome, self.intake, self.intake.judge
+        items: list[Any] = []
+        spare_reads = LATE_READS
+        while not outcome.halted:
+            if judge.queue:
+                judge.take(view, items, most)
+                if len(items) == most and (most or judge.has(view)):
+                    break
+            if intake.arrived:
+                self._try(intake.judge_next)
+            elif outcome.ended and not self._done:
+                self._clean_up()
+            elif items:
+                break
+            elif self._done:
+                return None
+            elif not spare_reads:
+                return QUIET
+            else:
+                heard = self._read_source(until)
+                if until != NEVER and until <= monotonic():
+                    spare_reads = spare_reads - 1 if heard else 0
+        if self._timer.clock.waiting_since is not None:
+            self._timer.pause()
+        return items
+
+    def _try(self, step: Callable[[], object]) -> bool:
+        """Take a step that runs the caller's code or a judge. A failure ends the stream there."""
+        try:
+            step()
+        except Exception as error:
+            self.intake.arrived.clear()
+            self.outcome.end(error)
+            return False
+        return True
+
+    def _read_source(self, until: float) -> bool:
+        """Read once, and return whether anything happened."""
+        intake, timer, outcome = self.intake, self._timer, self.outcome
+        if (intake.has_reply or intake.rules.finishing) and not self._try(intake.look_for_end):
+            return True
+        draining = outcome.draining
+        timeout = 0 if draining else timer.begin_read(until)
+        try:
+            flooded = timer.late_reads > LATE_READS and not draining
+            items = QUIET if flooded else self.source.read(timeout)
+        except Exception as error:
+            self._source_ended(error)
+            return True
+        if isinstance(items, list):
+            intake.receive(items)
+        elif items is None or draining:
+            self._source_ended(None)
+        elif connection_timeout := timer.nothing_came(intake.delivered):
+            self._source_ended(connection_timeout)
+        else:
+            return outcome.draining
+        return True
+
+    def _source_ended(self, error: Exception | None) -> None:
+        """Decide between another connection and the end of the stream."""
+        outcome, clock = self.outcome, self._timer.clock
+        self._timer.disconnected()
+        if outcome.halted or outcome.ended:
+            return  # This is only the abort that followed the real cause.
+        is_cut = error is not None and is_network_failure(error)
+        forgivable = is_cut or error is None
+        if forgivable and outcome.draining:
+            outcome.end(Limit.GRACE)
+        elif forgivable and (clock.in_grace or self.intake.judge.is_whole(broken=is_cut)):
+            outcome.end(Stop.CUT if is_cut else Stop.END)
+        else:
+            self._try(partial(self._redial, error))
+
+    def _redial(self, error: Exception | None) -> None:
+        if self._timer.clock.is_suspended or not self.source.redial(error):
+            self.outcome.end(Stop.END if error is None else error)
+
+    def _clean_up_if_unclaimed(self) -> None:
+        """If another thread holds the claim, it finds the halt when it lets go, and does this."""
+        claim = object()
+        try:
+            if self._claim.setdefault(None, claim) is claim and not self._done:
+                self._clean_up()
+        finally:
+            if self._claim.get(None) is claim:
+                del self._claim[None]
+
+    def _clean_up(self) -> None:
+        self._done = self._timer.retired = True
+        try:
+            if not self.outcome.halted:
+                cause = self.outcome.end_cause
+                self._conclusion = self.intake.judge.conclude(self._explained(cause)) or Stop.END
+                if isinstance(cause, Limit):
+                    run_hooks(self.intake.rules.hooks(cause))
+        finally:
+            self.source.close()
+
+    def _explained(self, cause: Cause) -> Cause:
+        """Return the error for a cause that is one, but is not yet fit to be raised."""
+        if isinstance(cause, StopIteration):  # Raised as it is, it would pass for a clean end.
+            bug = RuntimeError("a callback raised StopIteration")
+            bug.__cause__ = cause
+            return bug
+        if not isinstance(cause, Limit) or cause is Limit.GRACE:
+            return cause
+        error = self._timer.clock.error(cause, self.intake.delivered)
+        if (message := self.intake.rules.message(cause)) is not None:
+            error.args = (message,)
+        return error
+
+    def _make_report(self) -> tuple[Stop | Exception, TracebackType | None]:
+        cause: Cause | None = self._conclusion
+        # A halt after a good ending matters only if it has dropped something.
+        dropped = self._dropped or (self.outcome.halted and self.intake.judge.queue)
+        if cause is None or (cause is Stop.END and dropped):
+            cause = self._explained(self.outcome.halt_cause)
+        if self._is_quiet_cancel(cause):
+            cause = Stop.CLOSED
+        if not isinstance(cause, Exception):
+            return Stop.CLOSED if cause is Stop.CLOSED else Stop.END, None
+        if isinstance(cause, StreamError) and cause.response is None:
+            cause.response = self.source.response
+        self.intake.judge.annotate(cause)
+        return cause, cause.__traceback__
+
+    def _is_quiet_cancel(self, cause: Cause) -> bool:
+        """Stopping a subscription is routine, but a reply on it would be half an answer."""
+        token = self._quiet_token
+        if token is None or not token.cancelled or self.intake.has_reply:
+            return False
+        return isinstance(cause, StreamCancelled) and cause.reason is token.reason
+
+    def describe(self) -> str:
+        """Return the state in a word or two, for a `repr`."""
+        outcome = self.outcome
+        if not (outcome.halted or outcome.ended):
+            return "open"
+        cause = self._conclusion or (outcome.halt_cause if outcome.halted else outcome.end_cause)
+        if isinstance(cause, (Limit, TimeoutError)):
+            return "timed out"
+        if isinstance(cause, Exception):
+            return f"stopped by {type(cause).__name__}"
+        return "closed" if cause is Stop.CLOSED else "ended"
+
+
+def two_readers() -> RuntimeError:
+    return RuntimeError(
+        "this stream is already being read by another thread; read it on one, and hand its "
+        "items to the others through a queue"
+    )

@@ -1,0 +1,85 @@
+"""The same guards for any iterable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from .._core.clock import Limit
+from .._core.defaults import GENERIC
+from .._core.engine import Engine
+from .._core.options import GuardOptions, check_callables, check_options
+from .._core.rules import Hook, Layer
+from .._core.sources import close_all
+from .._core.stream import Stream, engine_of
+from .sources import pulled
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def iterate_with_idle_timeout(
+    iterable: Iterable[T],
+    *,
+    error_message: str | None = None,
+    first_event_error_message: str | None = None,
+    on_idle: Hook | None = None,
+    on_first_event_timeout: Hook | None = None,
+    **options: Unpack[GuardOptions],
+) -> Stream[T]:
+    """Iterate under the usual limits. The caller is freed on time even if the source never returns.
+
+    The hooks exist to abort the source. Each runs once, before its error is raised.
+    """
+    check_callables(on_idle=on_idle, on_first_event_timeout=on_first_event_timeout)
+    if first_event_error_message is None:
+        first_event_error_message = error_message
+    hooks = {Limit.IDLE: on_idle, Limit.FIRST_EVENT: on_first_event_timeout}
+    messages = {Limit.IDLE: error_message, Limit.FIRST_EVENT: first_event_error_message}
+    return _guarded(iterable, Layer(options, GENERIC, hooks=hooks, messages=messages))
+
+
+def iterate_with_terminal_grace(
+    iterable: Iterable[T],
+    *,
+    finished_at: Callable[[], float | None] | None = None,
+    on_grace_end: Hook | None = None,
+    **options: Unpack[GuardOptions],
+) -> Stream[T]:
+    """End quietly `grace` seconds after the logical end, if the source has not ended by then.
+
+    That end is the first item that `is_terminal`, or the `time.monotonic()` reading which
+    `finished_at()` returns. No timeout applies unless you pass one.
+    """
+    check_callables(finished_at=finished_at, on_grace_end=on_grace_end)
+    hooks = {Limit.GRACE: on_grace_end}
+    return _guarded(iterable, Layer(options, hooks=hooks, finished_at=finished_at))
+
+
+def collect(source: Iterable[T], reducer: Callable[[R, T], R], initial: R) -> R:
+    """Fold an iterable into one value, and close it whatever happens."""
+    iterator = iter(source)
+    try:
+        for item in iterator:
+            initial = reducer(initial, item)
+    finally:
+        close_all(iterator, source)
+    return initial
+
+
+def _guarded(iterable: Iterable[T], layer: Layer) -> Stream[T]:
+    """One of our own streams is not wrapped. It gets the new rules, and is returned as it is."""
+    check_options(layer.options, GuardOptions)
+    if not (isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__")):
+        raise TypeError(
+            f"{type(iterable).__name__} is not iterable; for a queue, pass iter(q.get, None)"
+        )
+    stream: Stream[T] = (
+        iterable if isinstance(iterable, Stream) else Stream(Engine(pulled(iterable)))
+    )
+    engine, view = engine_of(stream)
+    engine.add_rules(layer._replace(view=view))
+    return stream

@@ -1,0 +1,180 @@
+"""What a reply adds to an engine: it accumulates each event, and knows when nothing is missing."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from itertools import islice
+from json import JSONDecodeError
+from typing import Any
+
+from .._core.clock import Limit
+from .._core.judge import Judge, Wait
+from .._core.outcome import Stop
+from .._core.rules import ITEMS, View
+from .._core.sources import Aside, Connected
+from .._errors import (
+    IncompleteStream,
+    NotAnEventStream,
+    ProviderError,
+    StreamCancelled,
+    StreamError,
+    not_an_event_stream,
+)
+from .._readers.parsed import StrayLine, Unterminated
+from .ending import Standing
+from .providers.base import Accumulator, Delta
+from .providers.events import BareErrors
+from .providers.recognise import advice_for_body
+
+# The views of a reply, besides its events. They are bits, since one entry can be in several.
+DELTAS: View = 2
+TEXT: View = 4
+NOTHING: View = 8
+
+log = logging.getLogger("syncstream")
+
+
+class ReplyJudge(Judge):
+    """Queues each event and then its deltas, as `(views, item)`.
+
+    An iterator takes the entries of its own view and discards the rest, so all share one position.
+    """
+
+    def __init__(self, accumulator: Accumulator[Any]) -> None:
+        super().__init__()
+        self._accumulator = accumulator
+        self._ending = accumulator.ending
+        self._events = 0
+        self._added = 0  # how many entries the latest event made
+        self._searched = (NOTHING, 0)  # a view, and how many entries are known to lack it
+        self._other_texts: dict[int, list[str]] = {}  # of each choice, while there is no choice 0
+        self._bare_errors = BareErrors()
+        self._unterminated = False  # whether the body has ended in the middle of an event
+        self._dropped_json = False
+        self._concluded_whole = False
+
+    def add(self, item: Any) -> bool:
+        accumulator, ending, queue = self._accumulator, self._ending, self.queue
+        self._events += 1
+        try:
+            deltas = accumulator.feed(item)
+        except StreamError:
+            self._queue(accumulator.deltas)  # An error may come in the same event as some text.
+            raise
+        if ending.refused:
+            raise self.shortfall()
+        before = len(queue)
+        if not accumulator.replayed:
+            queue.append((ITEMS, item))
+        self._queue(deltas)
+        self._added = len(queue) - before
+        if ending.standing or self.wait:
+            self._review_wait()
+        return accumulator.progressed
+
+    def latest(self, view: View) -> list[Any]:
+        entries = reversed(list(islice(reversed(self.queue), self._added)))
+        return [item.text if view == TEXT else item for views, item in entries if views & view]
+
+    def notice(self, aside: Aside) -> None:
+        if isinstance(aside, Connected):
+            self._bare_errors = BareErrors()
+            self._unterminated = self._dropped_json = False
+            self._accumulator.reconnected()
+        elif isinstance(aside, Unterminated):
+            self._unterminated, self._dropped_json = True, aside.dropped_json
+        elif isinstance(aside, StrayLine):
+            try:
+                self._bare_errors.feed(aside.line)
+            except ProviderError:
+                if aside.sniffer is None:
+                    raise
+                raise aside.sniffer.error() from None  # It came in place of the stream.
+
+    def has(self, view: View) -> bool:
+        """A poll asks after every event, so only the entries that are new are searched."""
+        searched_view, count = self._searched
+        fresh = len(self.queue) - (count if searched_view == view else 0)
+        found = any(views & view for views, _ in islice(reversed(self.queue), fresh))
+        self._searched = (view, 0 if found else len(self.queue))
+        return found
+
+    def take(self, view: View, items: list[Any], most: int) -> None:
+        if not most:
+            return
+        queue, self._searched = self.queue, (NOTHING, 0)
+        while queue and len(items) < most:
+            views, item = queue.popleft()
+            if views & view:
+                items.append(item.text if view == TEXT else item)
+        while view == ITEMS and queue and queue[0][0] != ITEMS:
+            queue.popleft()  # Whoever has an event has its deltas too.
+
+    def is_whole(self, *, broken: bool) -> bool:
+        broken = broken or self._dropped_json or self._bare_errors.is_unfinished
+        return self._concluded_whole or self._ending.is_whole(broken=broken)
+
+    def conclude(self, cause: Stop | Limit | Exception) -> Exception | None:
+        if isinstance(cause, Exception):
+            unparsable = isinstance(cause.__cause__, (JSONDecodeError, UnicodeDecodeError))
+            if not (self._unterminated and unparsable):
+                return _with_advice(cause)
+            cause = Stop.CUT  # The body ended in the middle of some JSON, which HTTP cannot see.
+        held_back = self._accumulator.finish(clean=cause is Stop.END)
+        if not self.is_whole(broken=cause is Stop.CUT):
+            return self.shortfall(could_be_foreign=cause is Stop.END)
+        if cause is Limit.GRACE and self.wait is not None and not self.wait.suspends:
+            log.warning(
+                "the server went quiet for %g s after a finish that is often followed by more; "
+                "the reply is taken as whole",
+                self.wait.seconds,
+            )
+        self._concluded_whole = True
+        self._queue(held_back)
+        if texts := self._other_texts.get(self._accumulator.first_choice):
+            self.queue.append((TEXT, Delta("text", "".join(texts))))
+        return None
+
+    def annotate(self, error: Exception) -> None:
+        """Give an error the message so far, unless `partial` means something else to it."""
+        is_ours = isinstance(error, (StreamError, StreamCancelled))
+        if getattr(error, "partial", None) is None and (is_ours or not hasattr(error, "partial")):
+            with suppress(AttributeError):  # Some exceptions take no new attributes.
+                error.partial = self._accumulator.snapshot()  # type: ignore[attr-defined]
+
+    def shortfall(self, how: str = "ended", *, could_be_foreign: bool = True) -> StreamError:
+        """Return the error for a reply that is not whole."""
+        if could_be_foreign and (wrong_format := self._accumulator.unknown_format()):
+            return wrong_format
+        after = f"after {self._events:,} event{'' if self._events == 1 else 's'}"
+        if self._ending.refused and self._ending.choices:
+            return IncompleteStream(
+                f"the stream sent its last event {after}, but the model had not finished. "
+                "Retry the request, or pass require_finish=False if this server never says so"
+            )
+        return IncompleteStream(
+            f"the stream {how} {after}, before the end of a reply in the "
+            f"{self._accumulator.format.name} format. Retry the request"
+        )
+
+    def _queue(self, deltas: list[Delta]) -> None:
+        for delta in deltas:
+            is_text = delta.kind == "text"
+            self.queue.append((DELTAS | TEXT if is_text and not delta.choice else DELTAS, delta))
+            # Choice 0 may yet come. If it never does, the lowest choice's text is given at the end.
+            if is_text and delta.choice and 0 not in self._ending.choices:
+                self._other_texts.setdefault(delta.choice, []).append(delta.text)
+
+    def _review_wait(self) -> None:
+        seconds = self._ending.wait(self.grace)
+        suspends = self.grace is not None or self._ending.standing >= Standing.FINISHED
+        wait = None if seconds is None else Wait(seconds, suspends)
+        if wait != self.wait or self._ending.had_content:
+            self.wait = wait
+
+
+def _with_advice(error: Exception) -> Exception:
+    if isinstance(error, NotAnEventStream) and (advice := advice_for_body(error.body)):
+        return not_an_event_stream(error.body, advice)
+    return error
