@@ -7,6 +7,7 @@ from ._core.defaults import (
     get_stream_first_event_timeout,
     get_stream_idle_timeout,
 )
+from ._core.merge import merge_streams
 from ._core.options import ReplyOptions, StreamOptions
 from ._core.stream import Stream, StreamStats
 from ._errors import (
@@ -110,6 +111,7 @@ __all__ = [
     "iterate_with_idle_timeout",
     "iterate_with_terminal_grace",
     "lines_of",
+    "merge_streams",
     "ndjson_stream",
     "ollama_stream",
     "open_stream",
