@@ -50,7 +50,8 @@ from ._replies.providers.anthropic import AnthropicAccumulator, AnthropicMessage
 from ._replies.providers.base import Delta
 from ._replies.providers.gemini import GeminiAccumulator, GeminiResponse
 from ._replies.providers.ollama import OllamaAccumulator, OllamaResponse
-from ._replies.providers.openai_chat import ChatCompletion, OpenAIChatAccumulator, ToolCall
+from ._replies.providers.openai_chat import OpenAIChatAccumulator
+from ._replies.providers.openai_chat_types import ChatCompletion, ToolCall
 from ._replies.providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
 from ._replies.reply import Reply
 from ._version import __version__

@@ -119,6 +119,19 @@ CHAT = {
     "that, then usage alone": ([say("a"), STOP, say("b"), USAGE], UNTRUSTED),
     "that, then [DONE]": ([say("a"), STOP, say("b"), DONE], ENDED),
     "half a call after the finish": ([say("a"), STOP, HALF_CALL, USAGE, DONE], UNFINISHED),
+    "a reason that spells out none": ([say("a", finish="null"), DONE], UNFINISHED),
+    "a running count in a server's own field": (
+        [say(text, x={"usage": {"n": 1}}) for text in ("a", "")],
+        UNFINISHED,
+    ),
+    "a count of zero": ([say("a"), chunk(usage={"n": 0})], UNFINISHED),
+    "a running count on empty deltas alone": (
+        [chunk(usage={"n": 1}), say("a"), chunk(usage={"n": 2})],
+        UNFINISHED,
+    ),
+    "an image and usage": ([chunk({"images": [{"url": "u"}]}), USAGE], FINISHED),
+    "an image after the finish": ([say("a"), STOP, chunk({"images": [{"url": "u"}]})], UNFINISHED),
+    "citations after the finish": ([say("a"), STOP, chunk({"citations": ["u"]})], FINISHED),
     "content after [DONE]": ([say("a"), STOP, DONE, say("b")], ENDED),
 }
 SEARCH = [block(0, type="server_tool_use", id="s", name="search"), block_stop(0)]
@@ -129,6 +142,10 @@ ANTHROPIC = {
     "message_stop with none open": ([*TEXT, block_stop(1), MESSAGE_STOP], ENDED),
     "a stop at the provider's tool": ([*SEARCH, stop_reason("end_turn")], UNFINISHED),
     "that, then message_stop": ([*SEARCH, stop_reason("end_turn"), MESSAGE_STOP], ENDED),
+    "an open call after the stop": (
+        [*TEXT, stop_reason("end_turn"), block(2, type="tool_use"), MESSAGE_STOP],
+        UNFINISHED,
+    ),
     "a pause at the provider's tool": ([*SEARCH, stop_reason("pause_turn")], FINISHED),
     "a stop after only thinking": ([block(0, type="thinking"), stop_reason("end_turn")], DOUBTFUL),
 }
@@ -257,6 +274,8 @@ def test_bare_stop_never_replaces_a_more_specific_reason(reasons, kept):
 def test_response_done_is_a_last_event():
     events = [response_event("done", response={"status": "completed", "output": []})]
     assert openai_responses_stream(events).result()["status"] == "completed"
+    events = [response_event("done", response={"status": "in_progress"})]
+    assert not is_whole(openai_responses_stream(events))
 
 
 def test_second_generation_raises_with_the_first():
@@ -311,3 +330,21 @@ def test_tool_call_helper_needs_no_finish_for_whole_calls_and_stops_at_done():
     assert accumulate_openai_tool_calls(events)[0]["function"]["arguments"] == "{}"
     with pytest.raises(IncompleteStream):
         accumulate_openai_tool_calls([HALF_CALL, DONE])
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        STOP | {"x_vendor": {"error": "over_capacity"}},
+        {"choices": [{"finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}]},
+        chunk(finish="schema_enforcement_failed"),
+    ],
+)
+def test_failure_beside_a_finish_raises(last):
+    drain(openai_chat_stream([say("a"), last, DONE]), ProviderError)
+
+
+@pytest.mark.parametrize("broken", ['oices": [{"delta": {"tool_calls": [', '[{"tool_calls": []}]'])
+def test_tool_call_helper_raises_for_an_event_that_has_lost_its_start(broken):
+    with pytest.raises(InvalidJson):
+        accumulate_openai_tool_calls([call(0, "a", "f", "[1"), broken, call(arguments="]"), DONE])

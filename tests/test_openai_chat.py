@@ -74,6 +74,19 @@ CALLS = {
         [call(0, "a", "f", "{}"), call(0, arguments='{"sym"'), call(0, arguments=': "X"}')],
         [("a", "f", '{"sym": "X"}')],
     ),
+    "that with the name again": (
+        [call(0, "a", "f", "{}"), call(0, None, "f", '{"n":1}')],
+        [("a", "f", '{"n":1}')],
+    ),
+    "two with one id, told apart by their index": (
+        [
+            call(0, "a", "f"),
+            call(1, "a", "g"),
+            call(0, "a", None, "[0]"),
+            call(1, "a", None, "[1]"),
+        ],
+        [("a", "f", "[0]"), ("a", "g", "[1]")],
+    ),
     "that with another call between": (
         [call(0, "a", "f", {}), call(1, "b", "g", "{}"), call(0, arguments='{"n":1}')],
         [("a", "f", '{"n":1}'), ("b", "g", "{}")],
@@ -339,3 +352,17 @@ def test_stop_at_a_tool_that_the_provider_runs_is_no_finish():
     started, ran = (chunk({"executed_tools": [t]}) for t in (tool, tool | {"output": "42"}))
     drain(openai_chat_stream([started, chunk(finish="stop")]), IncompleteStream)
     assert openai_chat_stream([started, ran, chunk(finish="stop")]).result()["choices"]
+
+
+def test_placeholder_goes_whatever_comes_with_it():
+    events = [call(0, "a", "f", "{}"), call(0, arguments='{"n":1}')]
+    for event in events:
+        event["choices"][0]["finish_reason"] = "tool_calls"
+    assert [delta.text for delta in reply_to(*events)] == ['{"n":1}']
+    split = [call(0, "a", "f", "{"), call(0, arguments="}"), call(0, arguments='{"n":1}'), "[DONE]"]
+    assert accumulate_openai_tool_calls(split)[0]["function"]["arguments"] == '{"n":1}'
+
+
+def test_each_signature_has_a_block_of_its_own_and_only_one():
+    blocks = [{"thinking": text, "signature": s} for text, s in ("a1", "a1", ("", "2"), ("", "3"))]
+    assert message(*({"thinking_blocks": [b]} for b in blocks))["thinking_blocks"] == blocks[1:]

@@ -411,3 +411,47 @@ def test_responses_action_is_a_call_and_its_diff_is_kept_as_it_grows():
     ]
     ((name, arguments),) = said(openai_responses_stream(events))
     assert (name, json.loads(arguments)) == ("apply_patch_call", whole["operation"])
+
+
+@pytest.mark.parametrize(
+    ("given", "fragments", "expected"),
+    [
+        ({}, ["{}", '{"a":', "1}"], '{"a":1}'),
+        ({"a": 1}, ['{"a":1}'], '{"a":1}'),
+        ({"a": 1}, [""], '{"a":1}'),
+        ({}, ["{}", " "], "{}"),
+    ],
+)
+def test_anthropic_arguments_are_said_once(given, fragments, expected):
+    deltas = [block_delta(0, "input_json_delta", partial_json=text) for text in fragments]
+    events = [MESSAGE_START, block(0, **TOOL, input=given), *deltas, block_stop(0)]
+    reply = anthropic_stream([*events, {"type": "message_stop"}])
+    assert said(reply) == [("f", expected)]
+    assert reply.result()["content"][0]["input"] == json.loads(expected)
+
+
+def test_responses_content_that_only_an_opening_or_a_part_carries():
+    whole, _ = function_call("f", 1)
+    reply = openai_responses_stream(
+        [
+            response_event("content_part.done", 0, part=RESPONSE_OUTPUT[1]["content"][0]),
+            response_event("output_item.added", 1, item=whole),
+            response_event("completed", response={}),
+        ]
+    )
+    assert said(reply) == [(None, "Hi 🌍"), ("f", whole["arguments"])]
+    assert reply.result()["output"] == [RESPONSE_OUTPUT[1], whole]
+
+
+def test_responses_text_is_said_once_however_the_end_divides_it():
+    def message(text):
+        return {"type": "message", "content": [{"type": "output_text", "text": text}]}
+
+    emptied = response_event("output_item.done", 0, item={"type": "message", "content": []})
+    end = response_event("completed", response={"output": [message("Hi "), message("🌍")]})
+    assert said(openai_responses_stream([*MESSAGE, emptied, end])) == [(None, "Hi 🌍")]
+
+
+def test_responses_restart_under_new_numbers_is_a_second_generation():
+    start = SAMPLES["openai-responses"].events[:6]
+    assert len(drain(openai_responses_stream(numbered(start * 2)), IncompleteStream)[0]) == 3

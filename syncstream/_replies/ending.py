@@ -64,7 +64,7 @@ class Ending:
         self._finish_promised = False
         self._usage_promised = False
         self._usage_came = False  # since the latest content
-        self._usage_runs = False  # whether this server sends a running count along with content
+        self._usage_runs = False  # whether this server sends a running count along with its choices
 
         # Events are numbered, to tell what came together.
         self._event = 0
@@ -140,7 +140,8 @@ class Ending:
         """
         with_content = self.had_content
         with_finish = self._finish_event == self._event
-        self._usage_runs |= with_content and not with_finish
+        before_content = beside_choices and self._content_event < 0
+        self._usage_runs |= (with_content or before_content) and not with_finish
         self._usage_came = True
         if not (with_content or with_finish or (self._usage_runs and beside_choices)):
             self._doubtful.clear()

@@ -6,14 +6,15 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from .._core.options import ReplyOptions
-from .._errors import InvalidJson
+from .._errors import InvalidJson, excerpt
 from .._formats.sse import SseEvent
 from .providers.anthropic import AnthropicAccumulator, AnthropicMessage
 from .providers.base import Delta
 from .providers.gemini import GeminiAccumulator, GeminiResponse
 from .providers.merge import Json
 from .providers.ollama import OllamaAccumulator, OllamaResponse
-from .providers.openai_chat import ChatCompletion, OpenAIChatAccumulator, ToolCall
+from .providers.openai_chat import OpenAIChatAccumulator
+from .providers.openai_chat_types import ChatCompletion, ToolCall
 from .providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
 from .reply import Reply, ReplySource
 
@@ -80,20 +81,22 @@ class _Tolerant(OpenAIChatAccumulator):
     def feed(self, payload: object) -> list[Delta]:
         if self.ended:
             return []
+        text = payload.data if isinstance(payload, SseEvent) else payload
+        text = text.lstrip() if isinstance(text, str) else None
+        if text and not text.startswith("{") and "tool_calls" in text:
+            raise InvalidJson(f"an event about a tool call is not a JSON object: {excerpt(text)}")
         try:
             return super().feed(payload)
         except InvalidJson as error:
-            text = payload.data if isinstance(payload, SseEvent) else str(payload)
-            if "tool_calls" in text or (
-                text.lstrip().startswith('{"') and self._awaits_arguments()
-            ):
+            text = str(payload) if text is None else text
+            if "tool_calls" in text or (text.startswith('{"') and self._awaits_arguments()):
                 raise
             log.warning("skipping an event: %s", error)
             return []
 
     def _awaits_arguments(self) -> bool:
-        calls = (choice.calls.latest for choice in self._choices.values())
-        begun = any(call is not None and not call.body[call.field] for call in calls)
+        calls = filter(None, (choice.calls.latest for choice in self._choices.values()))
+        begun = any(not call.body[call.field] for call in calls)
         return (begun and not self.finished) or not self._calls_are_whole()
 
     def _merge_finish(self, choice: Any, entry: Json) -> None:

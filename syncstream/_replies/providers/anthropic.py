@@ -4,9 +4,10 @@ from contextlib import suppress
 from typing import Any, TypedDict
 
 from ..._formats.text import dump_json, parse_json
-from .base import Accumulator, Kind, Tool
+from .base import Accumulator, Delta, Kind, Tool
 from .events import second_generation
 from .merge import Json, expect, extend, index_of, keep, plain, without
+from .reasons import reason_in
 from .recognise import ANTHROPIC
 
 
@@ -60,7 +61,7 @@ class _Block:
         if self.tool is None:
             return self.fields
         fields = self.fields.copy()
-        text = str(fields.pop("partial_json", ""))
+        text = str(fields.pop("partial_json", None) or "")
         given = fields.pop("input", None)
         if not self.withdrawn:
             if text.strip():
@@ -84,6 +85,8 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         # Gateways reuse an index for blocks of different types, so a block is known by both.
         self._latest: dict[tuple[int, str | None], _Block] = {}  # with None, of any type
         self._open: dict[int, list[_Block]] = {}  # those at each index that have not stopped
+        # Arguments that the real ones may yet replace: a `{}`, or those given in a block's start.
+        self._withheld: Delta | None = None
         self._restarted = False  # whether message_start has come again after some content
 
     @property
@@ -92,7 +95,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
 
     def _message(self) -> Json:
         blocks = [block for _, block in sorted(self._blocks, key=lambda pair: pair[0])]
-        over = self.finish_reason in ("tool_use", "end_turn")
+        over = self.finished and self.finish_reason in ("tool_use", "end_turn")
         cut = blocks[-1] if blocks and self.finish_reason == "max_tokens" else None
         content = [
             block.as_json(over or (block.stopped and block is not cut))
@@ -121,7 +124,8 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         elif kind == "message_stop":
             if self.ending.choices and not self._open:
                 self.ending.finish(0, plain_stop=True)
-            self.ending.last_event()
+            blocks = (block for at_index in self._open.values() for block in at_index)
+            self.ending.last_event(calls_whole=all(block.type != "tool_use" for block in blocks))
 
     def _start_message(self, message: Json) -> None:
         known, id = self._fields.get("id"), message.get("id")
@@ -137,7 +141,8 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         self.ending.choice(0)
         keep(self._usage, fields.get("usage") or {})
         keep(self._fields, fields)
-        if reason := expect(fields.get("stop_reason") or "", str):
+        if reason := reason_in(fields.get("stop_reason")):
+            self._release()
             self._fields["stop_reason"] = self._finish(0, reason, fields)
         if fields.get("usage"):
             self.ending.usage(beside_choices=False)
@@ -154,13 +159,15 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         return block
 
     def _add_block(self, index: int, fields: Json) -> _Block:
+        self._release()
         block = _Block(fields)
         self._latest[index, None] = self._latest[index, block.type] = block
         self._open.setdefault(index, []).append(block)
         self._blocks.append((index, block))
         if block.type.endswith("tool_use"):
-            given = fields.get("input")
-            self._say("tool_call", dump_json(given) if given else "", 0, self._tool_of(block))
+            self._say("tool_call", "", 0, self._tool_of(block))
+            if given := fields.get("input"):
+                self._withheld = self.deltas.pop()._replace(text=dump_json(given))
             self._note_who_runs(block)
         else:
             self._had_content("reasoning" if "thinking" in block.type else "text")
@@ -169,6 +176,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         return block
 
     def _stop_blocks(self, index: int, *, withdrawn: bool) -> None:
+        self._release()
         for block in self._open.pop(index, ()):
             block.stopped, block.withdrawn = True, withdrawn
             self.progressed = True
@@ -181,6 +189,27 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
             return block
         wanted = wanted or kind
         return self._latest.get((index, wanted)) or self._start_block(index, {"type": wanted})
+
+    def _release(self) -> None:
+        if self._withheld is not None:
+            self.deltas.append(self._withheld)
+            self._withheld = None
+
+    def _merge_input(self, block: _Block, fragment: Any) -> None:
+        tool = self._tool_of(block)
+        if not fragment:
+            return
+        if self._withheld is not None and self._withheld.tool_index == tool[0]:
+            if fragment.isspace():
+                return
+            self._withheld = block.fields["partial_json"] = None
+        is_placeholder = fragment == "{}" and not block.fields.get("partial_json")
+        self._join(block.fields, "partial_json", fragment, "tool_call", 0, tool)
+        if is_placeholder:
+            placeholder = self.deltas.pop()
+            self._release()
+            self._withheld = placeholder
+        self._note_who_runs(block)
 
     def _note_who_runs(self, block: _Block) -> None:
         if block.type != "tool_use":  # server_tool_use, mcp_tool_use and the like
@@ -199,10 +228,7 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
             if delta.get("estimated_tokens"):  # thinking that is not shown
                 self.progressed = True
         elif kind == "input_json":
-            fragment, tool = delta.get("partial_json"), self._tool_of(block)
-            self._join(block.fields, "partial_json", fragment, "tool_call", 0, tool)
-            if fragment:
-                self._note_who_runs(block)
+            self._merge_input(block, delta.get("partial_json"))
         elif kind == "citations":
             extend(block.fields, "citations", [expect(delta.get("citation"), dict)])
             self.progressed = True

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 from ..._formats.text import dump_json
 from .base import Accumulator, Tool
 from .merge import Json, Text, absorb, by_index, expect, index_of, keep, plain, section, without
+from .reasons import reason_in
 from .recognise import GEMINI
 
 
@@ -81,7 +82,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         for entry in expect(event.get("candidates") or [], list):
             self._merge_candidate(entry)
         feedback = event.get("promptFeedback") or {}
-        if (reason := _reason(feedback.get("blockReason"))) and not self._candidates:
+        if (reason := reason_in(feedback.get("blockReason"))) and not self._candidates:
             self._finish(0, reason, feedback)
         if event.get("usageMetadata"):
             self.ending.usage(beside_choices=bool(event.get("candidates")))
@@ -92,7 +93,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         if candidate is None:
             candidate = self._candidates[index] = _Candidate(index)
             self.ending.choice(index)
-        reason = _reason(entry.get("finishReason"))
+        reason = reason_in(entry.get("finishReason"))
         keep(candidate.fields, without(entry, "content", "finishReason", *_PIECEMEAL))
         for key in _PIECEMEAL:
             if entry.get(key) is not None:
@@ -150,12 +151,6 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
             del held["functionCall"]["willContinue"]
             arguments = dump_json(plain(held["functionCall"].get("args") or {}))
             self._say("tool_call", arguments, candidate.index, tool)
-
-
-def _reason(value: object) -> str:
-    """Protocol buffers may spell out "not set"."""
-    reason = expect(value or "", str)
-    return "" if reason.endswith("_UNSPECIFIED") else reason
 
 
 def _joins(last: Json, part: Json) -> bool:

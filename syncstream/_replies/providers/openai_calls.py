@@ -42,13 +42,18 @@ class Call:
         """Return whether a fragment is a `{}` that opens the arguments."""
         return self.kind == "function" and fragment.strip() == "{}" and self._is_blank()
 
+    def has_only_placeholder(self) -> bool:
+        parts = self.body[self.field].parts
+        is_short = self.kind == "function" and len(parts) < 3
+        return self.withheld or (is_short and "".join(parts).strip() == "{}")
+
     def is_repeat(self, fragment: str) -> bool:
         """Return whether a fragment follows whole arguments, and is those again or `{}`."""
         if self.kind != "function" or not fragment.startswith("{") or not self._is_json():
             return False
         if fragment.strip() == "{}":
             return True
-        return not self.withheld and fragment.strip() == str(self.body[self.field]).strip()
+        return fragment.strip() == str(self.body[self.field]).strip()
 
     def is_followed_by(self, id: str, index: int | None, body: Json) -> bool:
         """Tell the opening of another call from a further fragment of this one."""
@@ -61,8 +66,10 @@ class Call:
             return False  # the name may still be coming in pieces
         if name != self.body["name"]:
             return True
-        opens = str(body.get(self.field) or "").startswith("{")
-        return not id and (opens or index is None) and self._is_json()
+        fragment = str(body.get(self.field) or "")
+        if index is not None and fragment != "{}" and self.has_only_placeholder():
+            return False  # These are the real arguments.
+        return not id and (fragment.startswith("{") or index is None) and self._is_json()
 
     def is_whole(self) -> bool:
         """Return false while a function's arguments have begun and are not yet whole JSON."""
@@ -110,8 +117,11 @@ class Calls:
         index = None if fragment.get("index") is None else index_of(fragment)
         id = expect(fragment.get("id") or "", str)
         call = self._by_id.get(id)
-        if call is None or (body.get("name") and index not in (None, call.index)):
-            call = self._latest.get(index)
+        at_index = self._latest.get(index)
+        moved = call is not None and index not in (None, call.index)
+        # An id outranks an index, unless several calls share it.
+        if call is None or (moved and (body.get("name") or (at_index and at_index.sent_id == id))):
+            call = at_index
         if call is None or call.is_followed_by(id, index, body):
             if not (id or any(body.values()) or fragment.keys() - {"index", "id", "type", kind}):
                 return None

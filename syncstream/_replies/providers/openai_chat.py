@@ -1,11 +1,11 @@
 """OpenAI's Chat Completions, and the servers that are compatible with it."""
 
 import re
-from typing import Any, TypedDict
+from typing import Any
 
 from ..._formats.text import dump_json
 from .base import Accumulator, Kind
-from .events import provider_error, second_generation
+from .events import failed_finish, provider_error, second_generation
 from .merge import (
     Json,
     Text,
@@ -21,50 +21,9 @@ from .merge import (
     without,
 )
 from .openai_calls import Call, Calls
+from .openai_chat_types import ChatCompletion
+from .reasons import meaning_of, reason_in
 from .recognise import CHAT
-
-
-class ToolFunction(TypedDict):
-    name: str
-    arguments: str
-
-
-class ToolCall(TypedDict):
-    id: str
-    type: str
-    function: ToolFunction
-
-
-class _ChatMessageExtras(TypedDict, total=False):
-    tool_calls: list[ToolCall]
-    refusal: str | None
-    reasoning: str | None
-    reasoning_content: str | None
-    reasoning_details: list[Json]
-    annotations: list[Json]
-    audio: Json | None
-
-
-class ChatMessage(_ChatMessageExtras):
-    role: str
-    content: Any  # a str or None; a list of parts if the server sent parts
-
-
-class ChatChoice(TypedDict):
-    index: int
-    message: ChatMessage
-    finish_reason: str | None
-    logprobs: Json | None
-
-
-class ChatCompletion(TypedDict):
-    id: str
-    object: str
-    created: int
-    model: str
-    choices: list[ChatChoice]
-    usage: Json | None
-
 
 _TEXT_FIELDS: dict[str, Kind] = {
     "content": "text",
@@ -84,6 +43,7 @@ _REASONING_TEXTS = ("text", "summary", "thinking")  # where a block of reasoning
 _TEXT_NAME = re.compile(
     r"(?:(?P<reasoning>reasoning|thinking)(?:_?(?:content|text))?|content|(?<!con)text)$", re.I
 )
+_MEDIA_NAME = re.compile("image|audio|video|file", re.I)
 
 
 class _Choice:
@@ -116,6 +76,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         self._fields: Json = {"id": None, "created": None, "model": None, "usage": None}
         self._identity: Json = {}
         self._nested_usage: Json | None = None
+        self._content_is_plain = False  # whether content has come with no usage in the same event
         self._progress: Json = {}  # the latest of each field that reports progress
         self._choices: dict[int, _Choice] = {}
         self._unchecked: list[Call] = []  # whose arguments have grown since they were last whole
@@ -167,28 +128,30 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             self._identity = {k: event[k] for k in _IDENTITY if event.get(k)} | self._identity
         for entry in choices or ():
             self._merge_choice(entry)
-        # Most events hold one piece of text and are spared the search of their other fields.
-        nested = (self.finished or not self.deltas) and self._merge_extras(event)
-        if nested or event.get("usage"):
+        usage = event.get("usage")
+        # Most events hold one piece of text, and are spared the search of their other fields.
+        if not (self.deltas and self._content_is_plain) or self.finished:
+            usage = self._merge_extras(event) or usage
+            self._content_is_plain |= bool(self.deltas and not usage)
+        if usage and any(usage.values()):  # Some servers put zeros in every event.
             self.ending.usage(beside_choices=bool(choices), calls_whole=self._calls_are_whole())
-        elif event.get("usage", ...) is None:
+        elif usage is None and "usage" in event:
             self.ending.promise_usage()
 
-    def _merge_extras(self, event: Json) -> bool:
-        """Look through a server's own fields for progress and usage. Return whether usage came."""
+    def _merge_extras(self, event: Json) -> Json | None:
+        """Look through a server's own fields for progress, errors and usage. Return the usage."""
         for key, value in event.items():
             if "progress" in key and value and value != self._progress.get(key):
                 self._progress[key] = value
                 self.progressed = True
+            elif key.startswith("x_") and isinstance(value, dict) and value.get("error"):
+                raise provider_error(value)
         for holder in (*event.values(), *(event.get("choices") or ())):
-            if (
-                isinstance(holder, dict)
-                and isinstance(usage := holder.get("usage"), dict)
-                and usage
-            ):
+            usage = holder.get("usage") if isinstance(holder, dict) else None
+            if usage and isinstance(usage, dict):
                 self._nested_usage = usage
-                return True
-        return False
+                return usage
+        return None
 
     def _ids(self) -> tuple[object, object]:
         """Return the first id and the latest."""
@@ -218,9 +181,13 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             self._merge_finish(choice, entry)
 
     def _merge_finish(self, choice: _Choice, entry: Json) -> None:
-        if reason := entry["finish_reason"]:
-            self._release_calls(choice)
-            choice.fields["finish_reason"] = self._finish(choice.index, expect(reason, str), entry)
+        if reason := reason_in(entry["finish_reason"]):
+            # A gateway may pass on the upstream reason beside a plain stop of its own.
+            if meaning_of(native := str(entry.get("native_finish_reason"))) == "failure":
+                raise failed_finish(native, entry)
+            if not self.ending.had_content:  # Some servers put a finish on every fragment.
+                self._release_calls(choice)
+            choice.fields["finish_reason"] = self._finish(choice.index, reason, entry)
         else:
             self.ending.promise_finish()
 
@@ -266,6 +233,8 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         if isinstance(value, list):
             extend(message, key, value)
             self.progressed |= bool(value)
+            if value and _MEDIA_NAME.search(key):  # Other lists are notes, such as citations.
+                self._had_content("text", choice.index)
         elif isinstance(value, dict):
             self._keep_news(section(message, key), value)
         elif isinstance(value, str) and (name := _TEXT_NAME.search(key)):
@@ -304,7 +273,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         if call.is_placeholder(fragment):
             call.clear_arguments()
             call.withheld = True
-        elif call.withheld and not fragment.isspace():
+        elif not fragment.isspace() and call.has_only_placeholder():
             call.clear_arguments()
             call.withheld = False
         call.announced |= not call.withheld
@@ -323,9 +292,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         for entry in entries:
             key = (field, index_of(entry), entry.get("type"))
             held = None if entry.get("data") else choice.entries.get(key)
-            # With no index to tell blocks apart, a signature is what closes one.
-            is_signed = held is not None and held.get("signature") and "index" not in entry
-            if held is None or (is_signed and any(map(entry.get, _REASONING_TEXTS))):
+            if held is None or _follows_signed_block(entry, held):
                 held = choice.entries[key] = {}
                 extend(choice.message, field, [held])
             for name in _REASONING_TEXTS:
@@ -372,6 +339,15 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
                 self._merge_parts(parts[-1], field, part[field], inner, choice)
             else:
                 self._join(parts[-1], field, part[field], inner, choice)
+
+
+def _follows_signed_block(entry: Json, held: Json) -> bool:
+    """With no index to tell blocks of reasoning apart, a signature is what closes one."""
+    if "index" in entry or not held.get("signature"):
+        return False
+    if entry.get("signature"):
+        return bool(entry["signature"] != held["signature"])
+    return any(map(entry.get, _REASONING_TEXTS))
 
 
 def _as_text(value: Any) -> str:

@@ -14,6 +14,7 @@ class Item:
     def __init__(self, index: int, fields: Json) -> None:
         self.index = index
         self.type = expect(fields.get("type"), str)
+        self.opening = fields
         self.fields = fields.copy()
         self.parts: dict[str, dict[int, Json]] = {"content": {}, "summary": {}}
         self.tool: Tool | None = None
@@ -30,6 +31,14 @@ class Item:
             if parts or self.fields.get(name)
         }
         return {**self.fields, **lists}
+
+    def complete(self, whole: Json, arguments: str | None) -> None:
+        """Take the final form, but keep what was streamed wherever that is empty."""
+        streamed = self.as_json()
+        keys = (arguments, *self.parts)
+        self.whole = whole | {
+            k: streamed[k] for k in keys if k and streamed.get(k) and not whole.get(k)
+        }
 
     def is_named_by(self, fields: Json) -> bool:
         return _name(fields) == _name(self.whole or self.fields)

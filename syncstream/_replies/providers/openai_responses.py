@@ -64,7 +64,12 @@ _ACTIONS = {
     "tool_search_call": ("arguments",),
 }
 _DIFF_STREAM = "response.apply_patch_call_operation_diff"
-_ENDS = ("response.completed", "response.incomplete", "response.done")
+# The last events, and the status that each implies.
+_ENDS = {
+    "response.completed": "completed",
+    "response.incomplete": "incomplete",
+    "response.done": "completed",
+}
 
 
 class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
@@ -77,6 +82,7 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         self._response: Json = {}
         self._items = Items()
         self._sequence = Sequence()
+        self._restarted = False  # whether response.created has come again after some content
 
     @property
     def usage(self) -> Json | None:
@@ -107,6 +113,8 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         stream, _, step = kind.rpartition(".")
         if step in ("delta", "done") and (stream in _PART_STREAMS or stream in _CALL_STREAMS):
             self._merge_text(event, stream, step)
+        elif step == "done" and stream.endswith("_part"):
+            self._merge_part(event, event.get("part") or {})
         elif stream == "response.output_item":
             self._merge_item(event, expect(event.get("item"), dict), step)
         elif kind == f"{_DIFF_STREAM}.delta":
@@ -128,7 +136,8 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         known, id = self._response.get("id"), response.get("id")
         if known and id and id != known:
             raise second_generation()
-        if self._items and id == known and not self._sequence.may_replay() and self.ending.choices:
+        self._restarted = bool(self.ending.choices) and id == known
+        if self._items and id == known and not self._sequence.may_replay() and self._restarted:
             raise second_generation()  # Without numbers, what is new cannot be told from the rest.
 
     def _merge_text(self, event: Json, stream: str, step: str) -> None:
@@ -145,11 +154,19 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         else:
             self._join(target, field, _unsaid(event.get(field), target.get(field)), kind, 0, tool)
 
+    def _merge_part(self, event: Json, whole: Json) -> None:
+        self.progressed = True
+        for stream, part_type in _PART_STREAMS.items():
+            if whole.get("type") == part_type:
+                self._merge_text({**whole, **event}, stream, "done")
+
     def _merge_item(self, event: Json, fields: Json, step: str) -> None:
         item = self._items.find(event, expect(fields.get("type"), str), fields.get("id"))
         if step == "added":
             if item is None or not item.is_named_by(fields):
                 self._add(event, fields)
+            elif self._restarted:
+                raise second_generation()  # Its numbers are new, but it would say everything twice.
         elif step == "done":
             if item is None or (item.whole is not None and not item.is_named_by(fields)):
                 item = self._add(event, fields)
@@ -159,11 +176,19 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         if is_error(response):
             raise provider_error(response)
         output = expect(response.get("output") or [], list)
+        # Some servers stream several messages as one, so the text as a whole is compared too.
+        streamed = [item.as_json() for item in self._items.in_order()]
+        has_new_text = _answer_in(output) != _answer_in(streamed)
         for whole, item in zip(output, self._items.match(output), strict=True):
-            self._complete(item or self._add({}, whole), whole)  # Say what no earlier event did.
-        implied = "incomplete" if kind == "response.incomplete" else "completed"
-        status = self._finish(0, expect(response.get("status") or implied, str), response)
+            if has_new_text or whole["type"] != "message":
+                self._complete(item or self._add({}, whole), whole)  # Say what no event did.
+        for item in self._items.in_order():
+            if item.whole is None and item.type in _CALLS and not item.fields[_CALLS[item.type]]:
+                self._complete(item, item.opening)
+        status = expect(response.get("status") or _ENDS[kind], str)
         self._response = {**response, "status": status}
+        if kind != "response.done" or status not in ("queued", "in_progress"):
+            self._finish(0, status, response)
         self.ending.last_event()
 
     def _add(self, event: Json, fields: Json) -> Item:
@@ -192,7 +217,7 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         """Take an item's final form, and say whatever its deltas left out."""
         said = _texts_of(item.as_json()) if item.whole or item.type not in _ACTIONS else {}
         spoken = {kind for (_, kind), text in said.items() if text}
-        item.whole = whole
+        item.complete(whole, _CALLS.get(item.type))
         self.progressed = True
         for (place, kind), text in _texts_of(whole).items():
             start = said.get((place, kind))
@@ -231,6 +256,13 @@ def _texts_of(item: Json) -> dict[tuple[str, Kind], str]:
                 _, field, kind = _PARTS[part["type"]]
                 pieces.setdefault((place, kind), []).append(str(part.get(field) or ""))
     return {key: "".join(texts) for key, texts in pieces.items()}
+
+
+def _answer_in(items: list[Json]) -> list[str]:
+    """Return all the text of the messages among these items, and all their refusals."""
+    texts = [_texts_of(item) for item in items if item["type"] == "message"]
+    kinds: tuple[Kind, ...] = ("text", "refusal", "reasoning")
+    return ["".join(each.get(("content", kind), "") for each in texts) for kind in kinds]
 
 
 def _unsaid(whole: str | None, said: object) -> str:

@@ -6,13 +6,17 @@ through in another provider's format.
 
 from typing import Literal
 
-Meaning = Literal["stop", "failure", "other"]
+from .merge import expect
+
+Meaning = Literal["none", "stop", "failure", "other"]
 
 _REASONS: dict[Meaning, str] = {
+    # Some servers spell out that there is no reason yet.
+    "none": "null none",
     "stop": "stop end_turn completed complete eos eos_token",
     "failure": """
         error failed cancelled canceled abort aborted network_error insufficient_system_resource
-        server_error timeout
+        server_error timeout schema_enforcement_failed
         malformed_function_call malformed_response malformed_model_output malformed_tool_use
         unexpected_tool_call too_many_tool_calls missing_thought_signature
     """,
@@ -21,4 +25,10 @@ _MEANINGS = {reason: meaning for meaning, names in _REASONS.items() for reason i
 
 
 def meaning_of(reason: str) -> Meaning:
-    return _MEANINGS.get(reason.lower(), "other")
+    reason = reason.lower()
+    return "none" if reason.endswith("_unspecified") else _MEANINGS.get(reason, "other")
+
+
+def reason_in(value: object) -> str:
+    """Return the finish reason in a field's value, or nothing if it has none."""
+    return "" if not value or meaning_of(reason := expect(value, str)) == "none" else reason
