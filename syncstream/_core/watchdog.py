@@ -2,6 +2,9 @@
 
 It owns its heap and hears from other threads through a deque and a `SimpleQueue`, so there is no
 lock that a finalizer or a signal handler could deadlock on. It runs no user code.
+
+Under gevent or eventlet that thread is a green one, which runs only while its real thread waits
+in the hub. So there, each real thread has a watchdog of its own.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from types import BuiltinFunctionType
 
 from .clock import NEVER
 
@@ -71,7 +75,7 @@ _tiebreaker = itertools.count()
 
 
 class Watchdog:
-    def __init__(self) -> None:
+    def __init__(self, home: dict[str, Watchdog]) -> None:
         self.serving = True
         """False in a forked child, which starts a watchdog of its own."""
         self._arrivals: deque[_Entry] = deque()
@@ -79,6 +83,12 @@ class Watchdog:
         self._wake_at = NEVER
         self._heap: list[_Entry] = []
         self._prune_at = 0
+        self._home = home
+        _everywhere.add(self)
+
+    def publish(self) -> Watchdog:
+        """Take the post unless another has, and return whichever holds it."""
+        return self._home.setdefault(_POST, self)
 
     def register(self, entry: _Entry) -> None:
         self._arrivals.append(entry)
@@ -91,6 +101,8 @@ class Watchdog:
         self._jobs.put(job)
 
     def run(self) -> None:
+        if self.publish() is not self:
+            return  # Two threads needed a watchdog at the same moment, and the other's came first.
         while self.serving:
             try:
                 self._turn()
@@ -134,31 +146,44 @@ class Watchdog:
     def disown(self) -> None:
         """Make each alarm register afresh if this forked child goes on to use it."""
         self.serving = False
+        self._home.pop(_POST, None)
         for _, _, reference in (*self._heap, *self._arrivals):
             if alarm := reference():
                 alarm.wake_at = NEVER
 
 
-_running: dict[str, Watchdog] = {}  # a dict for its atomic setdefault
+_POST = "syncstream.watchdog"
+_process_home: dict[str, Watchdog] = {}  # a dict for its atomic setdefault
+_everywhere: weakref.WeakSet[Watchdog] = weakref.WeakSet()
 
 
 def current() -> Watchdog:
-    """Return this process's watchdog, starting it on first use."""
-    if watchdog := _running.get("watchdog"):
+    """Return the watchdog that serves this thread, starting it on first use."""
+    home = _home()
+    if watchdog := home.get(_POST):
         return watchdog
-    candidate = Watchdog()
-    watchdog = _running.setdefault("watchdog", candidate)
-    if watchdog is candidate:
-        try:
-            threading.Thread(target=watchdog.run, name="syncstream-watchdog", daemon=True).start()
-        except RuntimeError:  # out of threads; the next stream tries again
-            _running.clear()
-            raise
-    return watchdog
+    # It is published only once its thread exists. If Ctrl-C or a lack of threads prevents that,
+    # the next stream tries again, and does not rely on a watchdog that never runs.
+    candidate = Watchdog(home)
+    threading.Thread(target=candidate.run, name="syncstream-watchdog", daemon=True).start()
+    return candidate.publish()
+
+
+def _home() -> dict[str, Watchdog]:
+    """Return where this thread's watchdog is kept."""
+    greenlet = sys.modules.get("greenlet")
+    if greenlet is None or isinstance(threading.get_ident, BuiltinFunctionType):
+        return _process_home  # Nothing has patched `threading`.
+    # `threading.local` is patched too, but each real thread has one greenlet with no parent.
+    root = greenlet.getcurrent()
+    while root.parent is not None:
+        root = root.parent
+    home: dict[str, Watchdog] = vars(root)
+    return home
 
 
 def _after_fork() -> None:
-    if watchdog := _running.pop("watchdog", None):
+    for watchdog in list(_everywhere):
         watchdog.disown()
 
 

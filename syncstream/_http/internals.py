@@ -6,12 +6,16 @@ urllib3 or http.client can make us slower, but not wrong.
 
 from __future__ import annotations
 
+import _socket
 import http.client
 from typing import Any
 
 import requests
 
 from .framing import Chunked, Framing, Sized
+
+INTERIM = range(102, 200)
+"""Statuses that come ahead of the real response, and that http.client mistakes for it."""
 
 _GZIP_TRAILING_GARBAGE = 2  # urllib3's GzipDecoderState.SWALLOW_DATA
 
@@ -57,6 +61,15 @@ def transport_of(raw: Any) -> Any:
         return reply_of(raw).fp.raw._sock
     except AttributeError:
         return None
+
+
+def system_socket(sock: Any) -> _socket.socket | None:
+    """Return the operating system's socket, which eventlet and gevent keep inside their own."""
+    for _ in range(4):
+        if isinstance(sock, _socket.socket):
+            return sock
+        sock = getattr(sock, "fd", None) or getattr(sock, "_sock", None)
+    return None
 
 
 def skip_flush(raw: Any) -> None:

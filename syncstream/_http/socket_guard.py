@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 import socket
 import struct
@@ -9,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import urllib3
 
@@ -31,7 +32,7 @@ class SocketGuard:
         self.wake: Wake | None = None
         """Tells a merge of an abort, since the socket may be closed before its selector looks."""
         self._held = True
-        self._sock = sock
+        self._sock = internals.system_socket(sock)
         # An open file keeps the descriptor ours, even if urllib3 closes the socket during abort().
         self._pin = None if sock is None else sock.makefile("rb", buffering=0)
         # Keeps abort() and let_go() apart. Re-entrant, as a signal handler may abort during either.
@@ -51,7 +52,7 @@ class SocketGuard:
                         # full window waiting for minutes. A reset frees it.
                         self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
                     with suppress(OSError):
-                        socket.socket.shutdown(self._sock, socket.SHUT_RDWR)
+                        _socket.socket.shutdown(self._sock, socket.SHUT_RDWR)
         if (wake := self.wake) is not None:
             wake()
 
@@ -161,8 +162,9 @@ def raw_of(response: Any) -> Any:
 def tcp_socket(transport: Any) -> socket.socket | None:
     """Unwrap TLS-in-TLS and pyOpenSSL."""
     for _ in range(3):
-        if isinstance(transport, socket.socket):
-            return transport
+        # Under eventlet, a plain socket is only the first of these, and a TLS one only the second.
+        if isinstance(transport, (socket.socket, _socket.socket)):
+            return cast(socket.socket, transport)
         transport = getattr(transport, "socket", None)
     return None
 

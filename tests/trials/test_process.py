@@ -1,6 +1,8 @@
 """Forks, signals, collections and exits. Each program must end cleanly, with nothing on stderr."""
 
 import textwrap
+from functools import partial
+from importlib.util import find_spec
 
 import pytest
 
@@ -27,17 +29,24 @@ def ending(stream):
         return type(error).__name__
 """
 GEVENT = "from gevent import monkey; monkey.patch_all()\n"
+EVENTLET = """
+import contextlib, io
+with contextlib.redirect_stderr(io.StringIO()):  # Its own start is not quiet.
+    import eventlet; eventlet.monkey_patch()
+"""
+PATCHES = {"threads": "", "gevent": GEVENT, "eventlet": EVENTLET}
+GREEN = [pytest.param(name, marks=pytest.mark.real) for name in ("gevent", "eventlet")]
 
 
-@pytest.fixture(params=["threads", pytest.param("gevent", marks=pytest.mark.real)])
+@pytest.fixture(params=["threads", *GREEN])
 def run_either(request):
-    if request.param == "gevent":
-        pytest.importorskip("gevent")
-    return lambda code, url: run(code, url, GEVENT if request.param == "gevent" else "")
+    if request.param != "threads" and find_spec(request.param) is None:
+        pytest.skip(f"{request.param} is not installed")
+    return partial(run, first=PATCHES[request.param])
 
 
-def run(code, url, first=""):
-    return python(first + PRELUDE + textwrap.dedent(code), url).split()
+def run(code, *args, first=""):
+    return python(first + PRELUDE + textwrap.dedent(code), *args).split()
 
 
 def test_forked_child_times_out_and_leaves_the_parents_streams_alone(serve, run_either):
@@ -95,6 +104,70 @@ def test_deadlines_hold_in_silence_and_in_a_flood(origin, run_either):
     """
     expected = ["IdleTimeout", "IdleTimeout", "FirstEventTimeout", "StreamCancelled"]
     assert run_either(code, origin) == expected
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+def test_every_way_to_stop_waiting_works(serve, certificate, run_either, tls):
+    scripts = [Script(A, stall())] * 3 + [Script(before=stall()), Script(A, pause(0.5), B)]
+    server = serve(*scripts, tls=certificate[0] if tls else None)
+    code = """
+        os.environ["REQUESTS_CA_BUNDLE"] = sys.argv[2]
+        print(ending(sse_stream(get(), first_event_timeout=600, idle_timeout=0.1)))
+        token = CancelToken()
+        stream = sse_stream(open_stream("GET", URL, cancel=token))
+        threading.Timer(0.1, token.cancel).start()
+        print(ending(stream))
+        with sse_stream(get()) as stream:
+            print(next(stream).data, stream.poll(0), stream.poll(0.05))
+        try:
+            open_stream("GET", URL, response_timeout=1)
+        except ResponseTimeout:
+            print("ResponseTimeout")
+        stream = sse_stream(get())
+        for _ in range(2):
+            while not stream.poll(0.02):
+                pass
+            print(next(stream).data)
+    """
+    expected = "IdleTimeout StreamCancelled a False False ResponseTimeout a b"
+    assert run_either(code, server.url, certificate[1]) == expected.split()
+    assert all(saw_disconnect(server, index) for index in range(4))
+
+
+@pytest.mark.parametrize("run_either", GREEN, indirect=True)
+def test_deadlines_hold_in_and_after_a_first_use_in_a_pool_of_real_threads(origin, run_either):
+    code = """
+        def time_out():
+            return ending(sse_stream(get("/silent"), first_event_timeout=600, idle_timeout=0.1))
+
+        if "gevent" in sys.modules:
+            in_pool = sys.modules["gevent"].get_hub().threadpool.apply
+        else:
+            from eventlet.tpool import execute as in_pool
+        print(in_pool(time_out), time_out(), in_pool(time_out))
+    """
+    assert run_either(code, origin) == ["IdleTimeout"] * 3
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_deadlines_hold_after_ctrl_c_while_the_watchdog_starts(origin, started):
+    code = f"""
+        from unittest import mock
+
+        def interrupted(thread, start=threading.Thread.start):
+            if {started}:
+                start(thread)
+            raise KeyboardInterrupt
+
+        with mock.patch("threading.Thread.start", interrupted), get("/silent") as response:
+            try:
+                sse_stream(response, total_timeout=600)
+            except KeyboardInterrupt:
+                print("KeyboardInterrupt")
+        print(ending(sse_stream(get("/silent"), total_timeout=0.1)))
+        print(sum(thread.name == "syncstream-watchdog" for thread in threading.enumerate()))
+    """
+    assert run(code, origin) == ["KeyboardInterrupt", "TotalTimeout", "1"]
 
 
 def test_ctrl_c_closes_the_connection_and_is_raised_once(serve):
@@ -159,7 +232,7 @@ def test_exit_with_streams_open_is_quiet(origin, run_either):
             sse_stream_reconnecting(URL + "/headless"),
             iterate_with_idle_timeout(iter(threading.Event().wait, 1)),
         ]
-        if "gevent" not in sys.modules:  # under which a read of a pipe blocks every greenlet
+        if "greenlet" not in sys.modules:  # A read of a pipe would block every green thread.
             blocked.append(lines_of(sys.stdin.buffer))
         for stream in blocked:
             threading.Thread(target=list, args=(stream,), daemon=True).start()
