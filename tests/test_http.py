@@ -22,7 +22,7 @@ from syncstream import (
     ndjson_stream,
     sse_stream,
 )
-from syncstream.testing import cut, repeat, stall, wait_for
+from syncstream.testing import cut, pause, repeat, stall, wait_for
 
 from .support import A, B, data, deliveries, drain, get, saw_disconnect
 
@@ -51,6 +51,44 @@ def test_error_status_shows_the_body_and_no_secret(serve):
     assert f"HTTP 401 from {server.url}/v1: " in str(error)
     assert "expired" in str(error)
     assert b"secret" not in pickle.dumps(error)
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        "Cannot GET /v1?a=1&key=secret%2Fkey here",
+        "<pre>/v1?a=1&amp;key=secret%2Fkey</pre> here",
+        '{"path": "/v1?a=1\\u0026key=secret/key", "at": "here"}',
+        "the key secret/key is unknown here",
+    ],
+)
+def test_error_body_that_echoes_the_query_is_quoted_without_it(serve, echo):
+    error = status_error(get(serve(echo, status=404), params={"a": 1, "key": "secret/key"}))
+    assert "secret" not in str(error)
+    assert "a=1" not in str(error)
+    assert "here" in str(error)
+    assert error.body == echo
+
+
+@pytest.mark.parametrize("link", ["__cause__", "__context__"])
+def test_relay_logs_a_chained_error_without_its_query(caplog, link):
+    def upstream():
+        error = RuntimeError("the model is away")
+        setattr(error, link, requests.ConnectionError("no route to /v1?key=secret today"))
+        yield "a"
+        raise error
+
+    list(syncstream.relay(upstream()))
+    assert "the model is away" in caplog.text
+    assert "no route to /v1?... today" in caplog.text
+    assert "secret" not in caplog.text
+
+
+def test_total_timeout_bounds_the_wait_for_an_error_body(serve):
+    """The end of this body comes within the usual wait, but after the total."""
+    server = serve("oops", pause(1.8), "late", status=500)
+    assert "late" not in status_error(get(server), total_timeout=0.2).body
+    assert saw_disconnect(server)
 
 
 @pytest.mark.parametrize(("then", "size"), [(repeat(b"x" * 9999), 65536), (stall(), 4)])

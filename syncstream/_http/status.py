@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import time
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from requests.structures import CaseInsensitiveDict
 
@@ -16,10 +17,12 @@ from .._core.rules import Layer
 from .._core.sources import Source
 from .._core.stream import Stream
 from .._errors import HTTPStatusError, StreamError, excerpt
-from .internals import keep_content
+from .internals import INTERIM, keep_content
 
 _BODY_SIZE = 64 * 1024
 _BODY_WAIT = 2.0
+_QUERY = re.compile(r"""\?[\w%][^\s"'<>]*""")
+_SHORTEST_SECRET = 8  # characters; hiding values such as "1" or "true" would garble a message
 
 
 def status_of(response: Any) -> int:
@@ -44,6 +47,20 @@ def public_url(url: object) -> str:
     if not parts.netloc:
         return "the server"
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def without_queries(text: str, url: object = None) -> str:
+    """Hide the query of each URL in a text, since it may hold a key.
+
+    A server can also quote a value alone, so the long values of `url`'s query are hidden anywhere.
+    """
+    query = url.partition("?")[2].partition("#")[0] if isinstance(url, str) else ""
+    for field in query.split("&"):
+        value = field.split("=", 1)[-1]
+        if len(value) >= _SHORTEST_SECRET:
+            for form in (value, unquote(value), unquote_plus(value)):
+                text = text.replace(form, "...")
+    return _QUERY.sub("?...", text)
 
 
 def read_start(body: Source[bytes], total: float | None, *tokens: CancelToken | None) -> bytes:
@@ -72,9 +89,15 @@ def raise_for_status(body: Source[bytes], total: float | None, *tokens: CancelTo
     content = read_start(body, total, *tokens)
     keep_content(response, content)
     text = content.decode("utf-8", "replace")
+    url = getattr(response, "url", None)
+    if status in INTERIM:
+        detail = ", which only precedes the response; mount a StreamAdapter to read past it"
+    elif text.strip():
+        detail = f": {excerpt(without_queries(text.strip(), url), 500)}"
+    else:
+        detail = ", with no body"
     raise HTTPStatusError(
-        f"HTTP {status} from {public_url(getattr(response, 'url', None))}"
-        + (f": {excerpt(text.strip(), 500)}" if text.strip() else ", with no body"),
+        f"HTTP {status} from {public_url(url)}{detail}",
         status_code=status,
         retry_after=_retry_after(header(response, "Retry-After")),
         body=text,

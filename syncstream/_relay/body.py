@@ -6,6 +6,7 @@ import contextvars
 import logging
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,7 @@ from .._core.threads import start_thread
 from .._errors import StreamCancelled, StreamError
 from .._formats.sse import SseEvent, encode_sse
 from .._formats.text import dump_json
+from .._http.status import without_queries
 from .._readers.sources import pulled
 from .._replies.providers.base import Delta
 from .._replies.providers.events import dump_model
@@ -159,14 +161,16 @@ class Relay(Iterator[bytes]):
 
 
 def _log(error: Exception) -> None:
-    # The messages of requests' own errors hold the URL's query.
-    private = isinstance(error, requests.RequestException) and not isinstance(error, StreamError)
-    log.log(
-        logging.INFO if isinstance(error, StreamCancelled) else logging.ERROR,
-        "a relayed stream failed with %s",
-        type(error).__name__,
-        exc_info=None if private else error,
-    )
+    """Log a failure, with as much of its traceback as can be shown without giving a key away."""
+    level = logging.INFO if isinstance(error, StreamCancelled) else logging.ERROR
+    message, name = "a relayed stream failed with %s", type(error).__name__
+    report = "".join(traceback.format_exception(error))  # This has the chained errors too.
+    if isinstance(error, requests.RequestException) and not isinstance(error, StreamError):
+        log.log(level, message, name)  # Its message can quote a query, a password or a header.
+    elif (public := without_queries(report)) != report:
+        log.log(level, message + "\n%s", name, public.rstrip())
+    else:
+        log.log(level, message, name, exc_info=error)
 
 
 def _encoded(source: Iterable[Any]) -> Iterator[bytes]:
