@@ -82,6 +82,9 @@ class Engine:
         self.follow(layer.options.get("cancel"))
         self._timer.clock.set_limits(rules.limits(self.source.socket_timeout))
         self._timer.publish()
+        if reply is not None and self._conclusion is not None:
+            self._conclude()  # An end that was fine for a stream may be too early for a reply.
+            self._report = None
 
     def follow(self, token: CancelToken | None) -> None:
         if token is not None:
@@ -151,6 +154,11 @@ class Engine:
         cause, traceback = self._report = self._report or self._make_report()
         # Each raise adds to an error's traceback, so it is put back as it was.
         return cause.with_traceback(traceback) if isinstance(cause, Exception) else None
+
+    def raise_error(self) -> None:
+        """Once the stream is over, raise its error if it has one."""
+        if (error := self.error()) is not None:  # An exception with a length can be false.
+            raise error
 
     def was_cut_short(self) -> bool:
         """Once the stream is over, return whether its quiet end was a `close()` before the end."""
@@ -251,12 +259,15 @@ class Engine:
         self._done = self._timer.retired = True
         try:
             if not self.outcome.halted:
-                cause = self.outcome.end_cause
-                self._conclusion = self.intake.judge.conclude(self._explained(cause)) or Stop.END
-                if isinstance(cause, Limit):
+                self._conclude()
+                if isinstance(cause := self.outcome.end_cause, Limit):
                     run_hooks(self.intake.rules.hooks(cause))
         finally:
             self.source.close()
+
+    def _conclude(self) -> None:
+        error = self.intake.judge.conclude(self._explained(self.outcome.end_cause))
+        self._conclusion = Stop.END if error is None else error
 
     def _explained(self, cause: Cause) -> Cause:
         """Return the error for a cause that is one, but is not yet fit to be raised."""
@@ -298,7 +309,9 @@ class Engine:
         outcome = self.outcome
         if not (outcome.halted or outcome.ended):
             return "open"
-        cause = self._conclusion or (outcome.halt_cause if outcome.halted else outcome.end_cause)
+        cause: Cause | None = self._conclusion
+        if cause is None:
+            cause = outcome.halt_cause if outcome.halted else outcome.end_cause
         if isinstance(cause, (Limit, TimeoutError)):
             return "timed out"
         if isinstance(cause, Exception):

@@ -99,6 +99,8 @@ class MergeSource(Source[Any]):
     So a busy member cannot starve a quiet one, and items wait in their members' own queues.
     """
 
+    _aborted = True  # until there is something to abort
+
     def __init__(
         self, members: list[_Member], on_error: Callable[[Any, Exception], object] | None
     ) -> None:
@@ -132,7 +134,8 @@ class MergeSource(Source[Any]):
             if number in self._live and self._error is None:
                 items = self._serve(number, items)
         self._served += len(items)
-        return items if ready or items or self._error or not self._live else QUIET
+        is_over = self._error is not None or not self._live
+        return items if ready or items or is_over else QUIET
 
     def watch(self, wake: Wake) -> None:
         raise NotImplementedError("a merge is never a member of another")
@@ -151,6 +154,12 @@ class MergeSource(Source[Any]):
         self._poller.close()
         for member in self._members:
             member.engine.close()
+
+    def __del__(self) -> None:
+        """The caller may still hold the members, which must not go on without what was read."""
+        if not self._aborted:
+            self.abort()
+            self._poller.close()
 
     def _ready(self, timeout: float) -> dict[int, None]:
         """Wait for input, and return the members that have some."""

@@ -66,8 +66,10 @@ class Poller:
         began = monotonic()
         try:
             events = self._selector.select(timeout)
-        except OSError:  # Some selectors refuse to wait once one of their sockets has been closed.
-            events = []
+        except OSError as error:
+            if error.errno is None:  # It is a signal handler's, such as a TimeoutError.
+                raise
+            events = []  # Some selectors refuse to wait once one of their sockets has been closed.
         finally:
             self._sleeping = False
         ready = {key.data: None for key, _ in events}

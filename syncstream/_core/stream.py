@@ -66,7 +66,8 @@ class Stream(Iterator[T]):
         elif items := self._engine.read(self._view, NEVER, 1):
             item = items[0]  # type: ignore[index]  # It is never QUIET without a deadline.
         else:
-            raise self._engine.error() or StopIteration
+            self._engine.raise_error()
+            raise StopIteration
         return item
 
     def poll(self, timeout: float | None = 0) -> bool:
@@ -113,10 +114,10 @@ class Stream(Iterator[T]):
             while isinstance(more := engine.read(self._view, until, max_items - len(batch)), list):
                 until = until if batch else _deadline(max_wait)
                 batch += more
-                if len(batch) == max_items:
+                if len(batch) == max_items or (max_wait and until <= monotonic()):
                     break
         except BaseException as error:
-            if batch:
+            if batch or not isinstance(error, Exception):
                 engine.interrupted(error)  # The stream must not go on without these items.
                 engine.dropped(len(batch))
             raise
@@ -124,7 +125,8 @@ class Stream(Iterator[T]):
             engine.pause()
             return batch
         engine.dropped(len(batch))
-        raise engine.error() or StopIteration
+        engine.raise_error()
+        raise StopIteration
 
 
 def engine_of(stream: Stream[Any]) -> tuple[Engine, View]:

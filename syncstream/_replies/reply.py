@@ -81,8 +81,7 @@ class Reply(Stream[Delta], Generic[T]):
         Raises whatever iterating would, and `IncompleteStream` if the reply was closed early.
         """
         self._engine.read(NOTHING, NEVER, 1)
-        if error := self._engine.error():
-            raise error
+        self._engine.raise_error()
         if self._engine.was_cut_short():
             if self._closed_early is None:
                 self._closed_early = self._judge.shortfall("was closed", could_be_foreign=False)

@@ -1,0 +1,70 @@
+"""Serving the same steps over each transport and in each encoding."""
+
+import threading
+import zlib
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+
+from syncstream.testing import Script
+
+
+def encoded(encoding, *steps):
+    """Return a script whose steps can each be decoded as soon as it arrives."""
+    if encoding == "identity":
+        return Script(*steps)
+    if encoding == "gzip":
+        packer = zlib.compressobj(wbits=31)
+        pack, flush, end = packer.compress, partial(packer.flush, zlib.Z_SYNC_FLUSH), packer.flush
+    else:
+        packer = pytest.importorskip("brotli").Compressor()
+        pack, flush, end = packer.process, packer.flush, packer.finish
+    packed = [pack(step) + flush() if isinstance(step, bytes) else step for step in steps]
+    return Script(*packed, end(), headers={"Content-Encoding": encoding})
+
+
+def sets(event):
+    """Return a step that tells the test that the steps before it have been sent."""
+    return lambda wire: event.set()
+
+
+@contextmanager
+def threads_started():
+    """List the threads that this one starts, apart from the process's one watchdog."""
+    names, start, caller = [], threading.Thread.start, threading.get_ident()
+
+    def record(thread):
+        if threading.get_ident() == caller and thread.name != "syncstream-watchdog":
+            names.append(thread.name)
+        start(thread)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threading.Thread, "start", record)
+        yield names
+
+
+class Line:
+    """One way for a body to travel."""
+
+    def __init__(self, serve, encoding, tls=None, **arguments):
+        self.arguments = arguments
+        """Those with which requests reaches the servers."""
+        self.has_thread = encoding == "br"
+        self._serve = partial(serve, tls=tls)
+        self._encoding = encoding
+
+    def serve(self, *steps):
+        return self._serve(encoded(self._encoding, *steps))
+
+
+def lines():
+    """Return the fixture that runs a test in each encoding, and over TLS."""
+
+    @pytest.fixture(params=["identity", "gzip", "br", "tls"])
+    def line(request, serve, certificate):
+        if request.param == "tls":
+            return Line(serve, "identity", certificate[0], verify=certificate[1])
+        return Line(serve, request.param)
+
+    return line
