@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 import requests
+import urllib3
 
 from syncstream import SseEvent, encode_sse
 
@@ -24,6 +25,9 @@ TICK = float(os.environ.get("SYNCSTREAM_TEST_TICK", "0.05"))
 """The unit of time. A limit that must pass is a few ticks; one that must not is twenty or more."""
 PATIENCE = 200 * TICK
 """How long to wait for something that should be immediate. Only a failing test waits it out."""
+
+URLLIB3_FUTURE = hasattr(urllib3, "HttpVersion")
+"""Whether niquests is installed, and so has put its fork in the place of urllib3."""
 
 A, B = b"data: a\n\n", b"data: b\n\n"
 PING = b": ping\n\n"

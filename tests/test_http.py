@@ -24,7 +24,7 @@ from syncstream import (
 )
 from syncstream.testing import cut, pause, repeat, stall, wait_for
 
-from .support import A, B, data, deliveries, drain, get, saw_disconnect
+from .support import PATIENCE, PING, TICK, A, B, data, deliveries, drain, get, saw_disconnect
 
 
 def flushed(body, encoding):
@@ -260,3 +260,27 @@ def test_body_that_ends_inside_its_first_field_name_is_a_cut(body):
 def test_stacked_encodings_that_stop_early_are_incomplete(serve):
     server = serve(flushed(flushed(A, "gzip"), "gzip"), headers={"Content-Encoding": "gzip, gzip"})
     assert data(drain(sse_stream(get(server)), IncompleteStream)[0]) == ["a"]
+
+
+@pytest.mark.parametrize("stop", ["abort", "grace"])
+def test_server_that_is_blocked_on_a_full_window_is_freed(serve, framing, stop):
+    full = threading.Event()
+
+    def fill(wire):
+        wire.sock.settimeout(2 * TICK)
+        with pytest.raises(TimeoutError):
+            repeat(PING * 9999)(wire)
+        wire.sock.settimeout(None)
+        full.set()
+        wire.sock.sendall(PING * 999_999)
+
+    server = serve(A, fill, **framing)
+    response = get(server)
+    stream = sse_stream(response, is_terminal=lambda _: True, grace=TICK)
+    assert full.wait(PATIENCE)
+    if stop == "abort":
+        syncstream.abort(response)
+    else:
+        next(stream)
+    assert saw_disconnect(server)  # The stream has been neither read again nor closed.
+    stream.close()

@@ -1,3 +1,4 @@
+import concurrent.futures
 import contextvars
 import pickle
 import socket
@@ -9,6 +10,8 @@ from urllib3 import Retry
 
 from syncstream import (
     CancelToken,
+    HTTPStatusError,
+    IncompleteStream,
     ReadTimeout,
     ResponseTimeout,
     StreamAdapter,
@@ -16,9 +19,22 @@ from syncstream import (
     open_stream,
     sse_stream,
 )
-from syncstream.testing import Script, drip, pause, stall, wait_for
+from syncstream.testing import Script, cut, drip, pause, repeat, stall, wait_for
 
-from .support import PATIENCE, TICK, A, B, data, drain, eventually, in_thread, saw_disconnect, takes
+from .support import (
+    PATIENCE,
+    TICK,
+    URLLIB3_FUTURE,
+    A,
+    B,
+    data,
+    drain,
+    eventually,
+    get,
+    in_thread,
+    saw_disconnect,
+    takes,
+)
 
 
 def redirect(*steps, **kwargs):
@@ -214,3 +230,97 @@ def test_timeout_closes_a_body_that_the_adapter_drains_before_a_retry(serve, ses
     assert saw_disconnect(server)
     assert workers_ended()
     assert len(server.requests) == 1
+
+
+def test_cancel_wakes_response_text_which_never_returns_half(serve, transport, framing):
+    if URLLIB3_FUTURE and framing["framing"] == "close":
+        pytest.skip("urllib3-future reads the socket itself, and takes the shutdown for the end")
+    tls, kwargs = transport
+    server, token = serve(A, stall(), tls=tls, **framing), CancelToken()
+    response = open_stream("GET", server.url, cancel=token, **kwargs)
+    reading = in_thread(lambda: response.text)
+    with pytest.raises(concurrent.futures.TimeoutError):
+        reading.result(TICK)
+    token.cancel()
+    expected = requests.RequestException if URLLIB3_FUTURE else StreamCancelled
+    assert isinstance(reading.exception(PATIENCE), expected)
+    assert saw_disconnect(server)
+
+
+@pytest.mark.parametrize("own", [True, False], ids=["own session", "plain session"])
+def test_redirect_with_an_endless_body_is_followed(serve, session, own):
+    server = serve(redirect(repeat(b"x" * 9999, 0.001)), Script(A))
+    response = open_stream(
+        "GET", server.url, session=None if own else session, response_timeout=PATIENCE
+    )
+    assert data(sse_stream(response)) == ["a"]
+    assert len(response.history[0].content) == 65536
+    assert saw_disconnect(server)
+
+
+def test_redirect_keeps_a_short_body_and_its_connection(serve, session):
+    server = serve(redirect(b"moved"), Script(A))
+    response = open_stream("GET", server.url, session=session)
+    assert (response.history[0].text, data(sse_stream(response))) == ("moved", ["a"])
+    assert [request.connection for request in server.requests] == [0, 0]
+
+
+def hints(status):
+    return b"HTTP/1.1 %d Wait\r\nLink: </style.css>\r\n\r\n" % status
+
+
+@pytest.mark.parametrize("status", [102, 103])
+def test_interim_responses_are_skipped(serve, session, status):
+    session.mount("http://", StreamAdapter())
+    server = serve(Script(A, before=[hints(status), pause(TICK), hints(status)]), Script(B))
+    responses = (open_stream("GET", server.url, session=session) for _ in range(2))
+    assert [data(sse_stream(response)) for response in responses] == [["a"], ["b"]]
+    assert [request.connection for request in server.requests] == [0, 0]
+
+
+@pytest.mark.skipif(URLLIB3_FUTURE, reason="urllib3-future skips interim responses itself")
+@pytest.mark.parametrize("status", [102, 103])
+@pytest.mark.parametrize("use", ["stream", "text", "close"])
+def test_interim_response_on_a_plain_session_never_answers_the_next_request(
+    serve, session, status, use
+):
+    server = serve(Script(A, before=[hints(status), pause(10 * TICK)]), Script(B))
+    if use == "stream":
+        with pytest.raises(HTTPStatusError, match="StreamAdapter"):
+            sse_stream(session.get(server.url, stream=True))
+    elif use == "text":
+        assert open_stream("GET", server.url, session=session).text == ""
+    else:
+        open_stream("GET", server.url, session=session).close()
+    assert session.get(server.url).content == B
+    assert [request.connection for request in server.requests] == [0, 1]
+
+
+@pytest.mark.parametrize("send", [get, lambda server: open_stream("GET", server.url)])
+@pytest.mark.parametrize("last", [b"Transfer-Encoding: chunked", b"Content-Encoding: deflate"])
+def test_cut_inside_the_headers_is_never_a_clean_end(serve, send, last):
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n%b\r\n\r" % last
+    ends = range(len(b"HTTP/1.1 200"), len(head) + 1)
+    server = serve(*(Script(head[:end], cut(), framing="raw") for end in ends))
+    for _ in ends:
+        with pytest.raises(requests.ConnectionError if URLLIB3_FUTURE else IncompleteStream):
+            list(sse_stream(send(server)))
+
+
+def test_whole_headers_and_no_body_are_an_empty_stream(serve):
+    assert list(sse_stream(get(serve(framing="close")))) == []
+    bare = serve(b"HTTP/1.1 200 OK\r\n\r\n", framing="raw")
+    assert list(sse_stream(open_stream("GET", bare.url))) == []
+
+
+def test_session_that_buffers_the_body_is_named_as_the_cause(serve):
+    class Caching(requests.Session):
+        def send(self, request, **kwargs):
+            response = super().send(request, **kwargs)
+            self.saved = response.content
+            return response
+
+    server = serve(A, stall())
+    with Caching() as session, pytest.raises(ResponseTimeout, match="reads the whole body"):
+        open_stream("GET", server.url, session=session, response_timeout=20 * TICK)
+    assert saw_disconnect(server)

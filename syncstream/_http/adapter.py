@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import http.client
 import socket
 from typing import Any
 
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
+from . import internals
 from .attempt import in_flight
 from .socket_guard import SocketGuard, tcp_socket
 
@@ -16,7 +18,8 @@ from .socket_guard import SocketGuard, tcp_socket
 class StreamAdapter(HTTPAdapter):
     """Lets `open_stream` close the socket at once on a timeout or cancel, so the server stops.
 
-    Other requests go through it as through a plain `HTTPAdapter`.
+    Other requests go through it as through a plain `HTTPAdapter`, except that it reads past an
+    interim response such as 103 Early Hints, and always speaks HTTP/1.1.
     """
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
@@ -24,13 +27,15 @@ class StreamAdapter(HTTPAdapter):
         # Derived from the pool's own class, so that proxies, SOCKS and mocks keep theirs.
         base = pool.ConnectionCls
         if issubclass(base, HTTPConnection) and not issubclass(base, _Reporting):
+            internals.keep_to_http1(pool)
             pool.ConnectionCls = _reporting(base)
         return pool
 
     def close(self) -> None:
         # urllib3 leaves a pool's connections open for as long as any response refers to it.
         for manager in (self.poolmanager, *self.proxy_manager.values()):
-            for key in manager.pools.keys():  # noqa: SIM118 (this mapping refuses iteration)
+            # This mapping refuses iteration. urllib3-future has none, and closes its own pools.
+            for key in getattr(manager.pools, "keys", tuple)():
                 if (pool := manager.pools.get(key)) is not None:
                     pool.close()
         super().close()
@@ -38,7 +43,9 @@ class StreamAdapter(HTTPAdapter):
 
 @functools.lru_cache(maxsize=32)
 def _reporting(base: type) -> type:
-    return type(base.__name__, (_Reporting, base), {})
+    is_plain = getattr(base, "response_class", None) is http.client.HTTPResponse
+    members = {"response_class": internals.FinalResponse} if is_plain else {}
+    return type(base.__name__, (_Reporting, base), members)
 
 
 class _Reporting(HTTPConnection):
@@ -53,13 +60,13 @@ class _Reporting(HTTPConnection):
         self._lend(sock)
         return sock
 
-    def request(self, *args: Any, **kwargs: Any) -> None:
+    def request(self, *args: Any, **kwargs: Any) -> Any:
         if self._guard is None:
             self._lend(tcp_socket(self.sock))
-        super().request(*args, **kwargs)
+        return super().request(*args, **kwargs)
 
-    def getresponse(self) -> Any:
-        response = super().getresponse()
+    def getresponse(self, **kwargs: Any) -> Any:
+        response = super().getresponse(**kwargs)
         # From here the connection can reach the pool, and another request, at any time.
         self._take_back()
         if attempt := in_flight.get():

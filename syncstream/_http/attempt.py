@@ -16,10 +16,19 @@ from .._core.sources import close_all
 from .._core.threads import start_thread
 from .._core.watchdog import longest_wait
 from .._errors import ResponseTimeout, StreamCancelled
+from .body import body_of
+from .internals import keep_content
 from .socket_guard import SocketGuard, guard_of, raw_of
+from .status import read_start, status_of
 
 in_flight: contextvars.ContextVar[Attempt | None] = contextvars.ContextVar("attempt", default=None)
 """The attempt that this thread is working on."""
+
+_BUFFERED = (
+    "the headers came, but the response was not handed over within response_timeout; a session or "
+    "hook that reads the whole body first, as a cache such as requests-cache does, cannot stream, "
+    "so send this request without it"
+)
 
 
 class Abandoned(Exception):
@@ -36,6 +45,7 @@ class Attempt:
     def __init__(self) -> None:
         self.abandoned = CancelToken()
         self._guard: SocketGuard | None = None  # the socket that the worker is using
+        self._succeeded = False  # whether the latest headers that the worker saw were a 2xx
         self._outcome: dict[str, Any] = {}  # the first setdefault decides who owns the response
         self._decided: queue.SimpleQueue[None] = queue.SimpleQueue()
 
@@ -65,9 +75,11 @@ class Attempt:
         if kind == "response":
             return value
         cancelled = cancel is not None and cancel.cancelled and value is cancel.reason
-        if kind == "error" or (isinstance(value, ResponseTimeout) and not cancelled):
+        if kind == "error":
             raise value
-        raise StreamCancelled(value)
+        if cancelled or not isinstance(value, ResponseTimeout):
+            raise StreamCancelled(value)
+        raise ResponseTimeout(_BUFFERED) if self._succeeded else value
 
     def cancel(self, reason: object) -> None:
         if self._decide("abandoned", reason):
@@ -83,6 +95,7 @@ class Attempt:
     def hold_response(self, response: Any) -> None:
         try:
             self.hold(guard_of(raw_of(response)))
+            self._succeeded = 200 <= status_of(response) < 300
         except Abandoned:
             response.close()
             raise
@@ -111,12 +124,12 @@ class Attempt:
 
 
 def watch_response(response: requests.Response, **_: object) -> None:
-    """A requests hook, which stops an abandoned worker from following redirects."""
+    """A requests hook, which bounds a redirect's body and stops an abandoned worker there."""
     if (attempt := in_flight.get()) is None:
         return
     attempt.hold_response(response)
     if response.is_redirect:
-        # requests would read this too, but it swallows an abort and follows the redirect.
+        # requests would read all of this body, however long, and follow even after an abort.
         with suppress(requests.RequestException):
-            response.content  # noqa: B018
+            keep_content(response, read_start(body_of(response), None, attempt.abandoned))
         attempt.hold_response(response)

@@ -24,6 +24,7 @@ from .receiver import READ_SIZE, Receiver
 from .socket_guard import ResponseGuard, guard_of, raw_of, tcp_socket
 
 _BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError, BadFraming)
+_HEAD_CUT = "the headers stop short"
 _UNDECODABLE = "the body does not decompress as its Content-Encoding says"
 
 
@@ -137,6 +138,7 @@ class _SocketBody(_LiveBody):
         self._socket = tcp_socket(guard.transport)
         self._receiver = Receiver(guard.transport)
         self._buffered = internals.take_buffered(raw)
+        self._head_in_doubt = internals.head_may_be_cut(raw)  # until a byte of the body comes
         if framing.ended:
             self._release()
 
@@ -154,7 +156,7 @@ class _SocketBody(_LiveBody):
                 return self._nothing_came(closed=data is not None)
         except Exception as error:
             raise _failure(error, self._guard)  # noqa: B904 (it has its cause)
-        self._buffered = b""
+        self._buffered, self._head_in_doubt = b"", False
         data = framing.feed(data)
         if framing.ended:
             self._release()  # Now, so that it is reused even if the caller stops at the last event.
@@ -173,6 +175,8 @@ class _SocketBody(_LiveBody):
             raise BadFraming("it was aborted")
         if not closed:
             return QUIET
+        if self._head_in_doubt:
+            raise BadFraming(_HEAD_CUT)
         self._framing.finish()
         return None
 
@@ -209,6 +213,12 @@ class _Urllib3Body(_LiveBody):
             self._thread.close()
         super().close()
 
+    def __del__(self) -> None:
+        if not self._closed and self._watchdog.serving and not sys.is_finalizing():
+            self.abort()
+            # In urllib3-future even the close takes the pool's lock.
+            self._watchdog.defer(partial(self._guard.release, self._raw))
+
     def _threaded(self) -> ThreadSource[bytes]:
         if self._thread is None:
             self._thread = ThreadSource(self._chunks, interrupt=lambda thread: True)
@@ -240,14 +250,17 @@ def _decoded_chunks(raw: Any) -> Iterator[bytes]:
     while True:
         internals.release_withheld(raw, READ_SIZE)
         # Unlike read() and iter_content(), this does not wait for a full buffer.
-        if not (chunk := raw.read1(READ_SIZE, decode_content=True)):
+        chunk = raw.read1(READ_SIZE, decode_content=True)
+        if not chunk and raw.isclosed():  # urllib3-future also returns nothing in mid-body.
             return
         yield chunk
 
 
 def _unknown_chunks(response: Any, guard: ResponseGuard) -> Iterator[bytes]:
     """Read a body with no socket in sight: a test double, or a transport that we do not know."""
-    if hasattr(response, "iter_content"):
+    if internals.is_from_fork(raw_of(response)):  # It is on a shared HTTP/2 or HTTP/3 connection.
+        chunks = _decoded_chunks(raw_of(response))
+    elif hasattr(response, "iter_content"):
         chunks = response.iter_content(READ_SIZE)
     else:
         chunks = response.stream(READ_SIZE, decode_content=True)
@@ -260,11 +273,15 @@ def _unknown_chunks(response: Any, guard: ResponseGuard) -> Iterator[bytes]:
 
 def _checked(chunks: Iterator[bytes], raw: Any, guard: ResponseGuard) -> Iterator[bytes]:
     """Pass on what urllib3 reads, and raise for the ends that it wrongly takes for clean."""
+    decoder = internals.decoder_of(raw)
+    in_doubt = guard.transport is not None and internals.head_may_be_cut(raw)
     try:
         yield from chunks
     except Exception as error:
         raise _failure(error, guard)  # noqa: B904 (it has its cause)
     if guard.aborted:
         raise guard.abort_error()
-    if internals.decoder_is_unfinished(raw):
+    if in_doubt and not raw.tell():
+        raise _failure(BadFraming(_HEAD_CUT), guard)
+    if internals.decoder_is_unfinished(raw, decoder):
         raise cut_short("the compressed body stops before its end")

@@ -2,15 +2,21 @@
 
 Each function here does something harmless when a name has gone, so a new release of requests,
 urllib3 or http.client can make us slower, but not wrong.
+
+Installing niquests replaces urllib3 with a fork, urllib3-future. That has its own parser in place
+of http.client, and speaks HTTP/2 and HTTP/3 as well.
 """
 
 from __future__ import annotations
 
 import _socket
 import http.client
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import requests
+import urllib3
 
 from .framing import Chunked, Framing, Sized
 
@@ -18,6 +24,30 @@ INTERIM = range(102, 200)
 """Statuses that come ahead of the real response, and that http.client mistakes for it."""
 
 _GZIP_TRAILING_GARBAGE = 2  # urllib3's GzipDecoderState.SWALLOW_DATA
+
+
+class FinalResponse(http.client.HTTPResponse):
+    """Skips interim responses, and notices a connection that closes inside the headers."""
+
+    head_was_cut = False
+
+    def begin(self) -> None:
+        file: Any = self.fp.raw
+        read_into = file.readinto
+
+        def watched(buffer: Any) -> Any:
+            count = read_into(buffer)
+            self.head_was_cut |= count == 0  # Whole headers end with a blank line, before this.
+            return count
+
+        file.readinto = watched
+        try:
+            super().begin()
+            while self.status in INTERIM:
+                self.headers = None  # type: ignore[assignment]  # Otherwise begin() does nothing.
+                super().begin()
+        finally:
+            del file.readinto
 
 
 def loaded_content(response: Any) -> bytes | None:
@@ -57,10 +87,31 @@ def reply_of(raw: Any) -> Any:
 def transport_of(raw: Any) -> Any:
     """Return what http.client reads a urllib3 response from: a socket, or a TLS wrapper."""
     try:
+        if is_from_fork(raw):
+            return reply_of(raw)._sock  # The fork has none here if other requests share it.
         # Not raw.connection.sock, which is None under "Connection: close".
         return reply_of(raw).fp.raw._sock
     except AttributeError:
         return None
+
+
+def is_from_fork(raw: Any) -> bool:
+    """Return whether a response came over the network through urllib3-future."""
+    return type(getattr(raw, "_fp", None)).__name__ == "LowLevelResponse"
+
+
+def keep_to_http1(pool: Any) -> None:
+    """Stop urllib3-future from sharing a connection, since only our own can be shut down."""
+    if (versions := getattr(urllib3, "HttpVersion", None)) is not None:
+        disabled = pool.conn_kw.get("disabled_svn", ())
+        pool.conn_kw["disabled_svn"] = {*disabled, versions.h2, versions.h3}
+
+
+def replace_reads(raw: Any, read_into: Callable[[Any], int]) -> None:
+    """Make http.client fill its buffer with `read_into`, in place of the socket's `recv_into`."""
+    if not is_from_fork(raw):
+        with suppress(AttributeError):  # Another thread has just closed it.
+            reply_of(raw).fp.raw.readinto = read_into
 
 
 def system_socket(sock: Any) -> _socket.socket | None:
@@ -80,13 +131,25 @@ def skip_flush(raw: Any) -> None:
 def framing_of(raw: Any) -> Framing | None:
     """Return the framing of an unread body, or `None` if we cannot vouch for the response."""
     reply = reply_of(raw)
-    if type(reply) is not http.client.HTTPResponse or not hasattr(reply, "chunked"):
+    if type(reply) not in (http.client.HTTPResponse, FinalResponse):
         return None
     if reply.length == 0:  # Some statuses have no body, whatever their headers say.
         return Sized(0)
     if reply.chunked:
         return Chunked()
     return Framing() if raw.length_remaining is None else Sized(raw.length_remaining)
+
+
+def head_may_be_cut(raw: Any) -> bool:
+    """Return whether a connection that closes with no body may have closed inside the headers."""
+    reply = reply_of(raw)
+    if isinstance(reply, FinalResponse):
+        return reply.head_was_cut
+    if not isinstance(reply, http.client.HTTPResponse):
+        return False
+    # http.client keeps no evidence, but an HTTP/1.1 server's headers say how its body will end.
+    closes = "close" in raw.headers.get("Connection", "").lower()
+    return reply.version == 11 and reply.length is None and not (reply.chunked or closes)
 
 
 def take_buffered(raw: Any) -> bytes:
@@ -119,9 +182,15 @@ def release_withheld(raw: Any, size: int) -> None:
             decoded.put(data)
 
 
-def decoder_is_unfinished(raw: Any) -> bool:
+def decoder_of(raw: Any) -> Any:
+    """Return what decompresses an unread body. Ask early, as urllib3-future drops it at the end."""
+    with suppress(AttributeError):
+        raw._init_decoder()
+    return getattr(raw, "_decoder", None)
+
+
+def decoder_is_unfinished(raw: Any, outer: Any) -> bool:
     """A compressed body that stops early can look whole to HTTP, and urllib3 lets it pass."""
-    outer = getattr(raw, "_decoder", None)
     for decoder in getattr(outer, "_decoders", [outer]):
         engine: Any = getattr(decoder, "_obj", None)
         ended = engine.is_finished() if _is_brotli(engine) else getattr(engine, "eof", True)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import socket
 import ssl
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
+
+from .._core.clock import NEVER
+from .._core.watchdog import LONGEST_WAIT, longest_wait
 
 READ_SIZE = 64 * 1024
 
@@ -69,6 +73,29 @@ class Receiver:
             if not _is_quiet(error):
                 self._recv = _raising(error)  # A reset is reported only once, so keep it.
         return b"".join(records)
+
+
+def receive_into(buffer: Any, transport: Any, sock: socket.socket, stop: Callable[[], bool]) -> int:
+    """Do `transport.recv_into`, but return 0 once `stop()` is true where nothing would wake it.
+
+    `sock` is the socket beneath the transport, which holds the timeout.
+    """
+    if longest_wait() == LONGEST_WAIT:
+        return int(transport.recv_into(buffer))
+    timeout = sock.gettimeout()
+    deadline = NEVER if timeout is None else monotonic() + timeout
+    try:
+        while True:
+            sock.settimeout(max(0.001, min(deadline - monotonic(), longest_wait())))
+            try:
+                return int(transport.recv_into(buffer))
+            except OSError as error:
+                if not _is_quiet(error) or deadline <= monotonic():
+                    raise
+            if stop():
+                return 0
+    finally:
+        sock.settimeout(timeout)
 
 
 def _is_quiet(error: OSError) -> bool:

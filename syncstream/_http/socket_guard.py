@@ -18,6 +18,7 @@ from .._core.cancel import CancelToken
 from .._core.sources import Wake, aborted
 from .._errors import StreamCancelled
 from . import internals
+from .receiver import receive_into
 
 _RESET_ON_CLOSE = struct.pack("hh" if os.name == "nt" else "ii", 1, 0)
 
@@ -97,11 +98,24 @@ class ResponseGuard(SocketGuard):
         token = self.token
         return StreamCancelled(token.reason) if token and token.cancelled else aborted()
 
+    def read_into(self, buffer: Any) -> int:
+        """Read for http.client, which would take an abort for the end of an unframed body."""
+        sock = cast(socket.socket, tcp_socket(self.transport))
+        try:
+            count = receive_into(buffer, self.transport, sock, lambda: self.aborted)
+        except OSError:
+            if not self.aborted:
+                raise
+            count = 0
+        if self.aborted and not count:
+            raise self.abort_error()
+        return count
+
     def release(self, raw: Any) -> None:
         if not self._held:
             return
-        if not raw.isclosed():
-            self.abort()  # a connection with a body still on it is no use to the next request
+        if not raw.isclosed() or raw.status < 200:
+            self.abort()  # The next request would get the rest of this body, or the real response.
         if self.let_go():
             if self.aborted:
                 type(raw).close(raw)
@@ -130,6 +144,7 @@ def guard_of(raw: Any) -> ResponseGuard:
         raw.release_conn = _bind_weakly(guard.release, raw)
         raw.close = _bind_weakly(guard.close, raw)
         internals.skip_flush(raw)
+        internals.replace_reads(raw, guard.read_into)
         if raw.isclosed():  # another thread read to the end before release_conn was ours
             guard.let_go()
     return guard
