@@ -14,6 +14,7 @@ from syncstream import (
     ReadTimeout,
     StreamCancelled,
     TotalTimeout,
+    WrongFormat,
     arm_pre_response_timeout,
     lines_of,
     ndjson_stream,
@@ -161,6 +162,12 @@ def test_each_limit_passes_on_time(world, trace, platform, options, steps, expec
     assert (source.aborted_at, source.closes) == (pytest.approx(expected[-1][0]), 1)
 
 
+def test_replys_limit_replaces_its_streams_and_a_wrappers_does_not(world, trace):
+    assert trace(guard(guard(world.source(), idle_timeout=2), idle_timeout=9))[0][0] == 2
+    reply = openai_chat_stream(guard(world.source(), idle_timeout=2), idle_timeout=9)
+    assert trace(reply) == [(11, FirstEventTimeout)]
+
+
 def test_wait_limits_count_from_the_first_read_and_a_total_from_its_own_call(world, trace):
     stream = guard(world.source(), idle_timeout=5)
     world.sleep(20)
@@ -243,6 +250,11 @@ def test_plain_read_blocks_and_seldom_troubles_the_watchdog(world):
     source = world.source(*pings(1, 100, "a"), (100, END))
     assert len(list(guard(source))) == 99
     assert (set(source.timeouts), world.alarms) == ({None}, 1)
+
+
+def test_backlog_with_nothing_to_ask_is_ready_all_at_once(world):
+    stream = guard(world.source((0, "a", "b", "c")))
+    assert (next(stream), list(engine_of(stream)[0].intake.ready)) == ("a", ["b", "c"])
 
 
 def test_read_on_windows_comes_up_for_air(world):
@@ -395,6 +407,12 @@ def test_grace_counts_from_finished_at(world, trace):
     assert trace(stream) == [(2, "a"), (3, "b"), (6, END)]
 
 
+def test_grace_that_is_over_before_the_first_read_takes_what_has_arrived_and_never_waits(world):
+    source = world.source((0, "a"), (0, "b"), (1, "too late"))
+    stream = graced(source, finished_at=lambda: world.monotonic() - 9)
+    assert (world.trace(stream), source.timeouts) == ([(0, "a"), (0, "b"), (0, END)], [0, 0, 0])
+
+
 def test_finished_at_in_the_future_is_refused(world, trace):
     stream = graced(world.source((0, "a")), finished_at=lambda: 1e9)
     assert trace(stream) == [(0, ValueError)]
@@ -442,6 +460,11 @@ def test_reply_redials_only_if_something_is_missing(world, trace, events, last, 
 def test_callers_grace_does_not_make_a_doubtful_reply_whole_at_a_cut(world, trace, last, end):
     reply = chat(world, (1, say("a", finish="stop")), (2, last), is_terminal=bool)
     assert trace(reply.iter_text()) == [(1, "a"), (2, end)]
+
+
+def test_reply_is_told_that_an_end_was_clean(world):
+    unknown = {"not": "of any format"}
+    assert world.trace(chat(world, (3, unknown), (4, END))) == [(4, WrongFormat)]
 
 
 def test_reply_hears_of_a_new_connection(world):
@@ -514,6 +537,17 @@ def test_poll_comes_back_on_time_and_consumes_nothing(world):
     polls = [(stream.poll(timeout), world.now) for timeout in (0, 0.5, 3, 9, 9)]
     assert polls == [(False, 0), (False, 0.5), (False, 3.5), (True, 5), (True, 5)]
     assert (next(stream), stream.poll(None), world.now, list(stream)) == ("a", True, 9, [])
+
+
+@pytest.mark.parametrize("platform", ["linux", "win32"])
+def test_poll_waits_its_full_time_however_many_reads_that_takes(world, platform):
+    world.set_platform(platform)
+    assert (guard(world.source(*pings(0, 30))).poll(40), world.now) == (False, pytest.approx(40))
+
+
+@pytest.mark.parametrize("last", [END, HttpxCut()])
+def test_poll_looks_past_a_lost_connection(world, last):
+    assert world.subscribe((0, CONNECT), (0, last), (0, CONNECT), (0, "a"))[0].poll()
 
 
 def test_poll_of_the_text_is_not_met_by_other_events(world):
@@ -651,6 +685,14 @@ def test_close_with_no_reader_cleans_up_at_once_and_only_once(world):
     assert (list(stream), source.closes) == ([], 1)
 
 
+def test_signal_handler_may_close_in_the_middle_of_a_close(world):
+    source, closes = world.source(), []
+    stream = guard(source)
+    source.close = lambda: closes.append(stream.close())
+    stream.close()
+    assert (len(closes), list(stream)) == (1, [])
+
+
 # Invariant 2: no stop is mistaken for the end of the body
 
 
@@ -681,6 +723,9 @@ def test_first_cause_stays(world):
 def test_stream_keeps_its_timed_token_alive(world):
     stream = guard(world.source(), cancel=arm_pre_response_timeout(None, 5).token)
     assert world.trace(stream) == [(5, StreamCancelled)]
+    stream = guard(world.source())
+    engine_of(stream)[0].follow(arm_pre_response_timeout(None, 5).token)  # as for `open_stream`
+    assert world.trace(stream) == [(10, StreamCancelled)]
 
 
 # Invariant 3: everything is judged before the next read
@@ -711,6 +756,17 @@ def test_unfinished_batch_is_dropped_with_an_error(world, read):
     world.at(4, token.cancel)
     assert world.trace(stream.batches(9, None)) == [(4, StreamCancelled)]
     assert stream.stats.events == (1 if read is guard else 3)
+
+
+def test_ctrl_c_that_loses_the_last_batch_is_not_forgotten(world):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    source = world.source((0, "a"), (0, END))
+    source.close = interrupt
+    stream = guard(source)
+    drain(stream.batches(9, 1), KeyboardInterrupt)
+    assert world.trace(stream.batches()) == [(0, IncompleteStream)]
 
 
 def test_cancel_after_a_good_ending_matters_only_if_it_drops_something(world):
@@ -820,3 +876,11 @@ def test_repr_gives_the_state(world, steps, options, state):
     world.at(9, stream.close)
     world.trace(stream)
     assert repr(stream).startswith(f"<Stream {state}:")
+
+
+def test_repr_from_another_thread_gives_the_cause_before_the_reader_has_woken(world):
+    source, seen = world.source(), []
+    stream, abort = guard(source, idle_timeout=1), source.abort
+    source.abort = lambda: (abort(), seen.append(repr(stream)))
+    world.trace(stream)
+    assert seen[0].startswith("<Stream timed out:")

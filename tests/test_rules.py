@@ -52,10 +52,21 @@ def test_wait_limits(layers, socket_timeout, expected):
     assert Rules(*layers).limits(socket_timeout) == Limits(*expected)
 
 
+@pytest.mark.parametrize(
+    ("milliseconds", "expected"), [("5000", (600, 5)), ("900000", (900, 900)), ("0", (600, OFF))]
+)
+def test_idle_variable_can_lengthen_the_wait_for_the_first_event_but_not_shorten_or_end_it(
+    monkeypatch, milliseconds, expected
+):
+    monkeypatch.setenv("PI_STREAM_IDLE_TIMEOUT_MS", milliseconds)
+    assert Rules(reader()).limits(None) == Limits(*expected)
+
+
 def test_each_total_counts_from_its_own_call():
     early, late = bare(total_timeout=10), bare(total_timeout=4)._replace(since=7)
     for rules in (Rules(early, late), Rules(late, early)):
         assert rules.limits(None)[-2:] == (10, 0)
+    assert Rules(early, late._replace(since=6)).limits(None)[-2:] == (10, 0)
     assert Rules(early, late._replace(since=5)).limits(None)[-2:] == (4, 5)
     assert Rules(bare(total_timeout=0), bare(total_timeout=None)).limits(None).total == 0
 
