@@ -221,6 +221,13 @@ def test_time_spent_on_a_backlog_of_useless_events_counts(world):
     assert (error, 5 <= when <= 25) == (FirstEventTimeout, True)
 
 
+def test_time_spent_judging_useless_items_counts_although_each_is_delivered(world):
+    stream = guard(
+        world.source((0, *["noise"] * 4)), idle_timeout=5, is_progress=lambda _: world.sleep(1)
+    )
+    assert world.trace(stream)[-1] == (5, FirstEventTimeout)
+
+
 def test_total_drops_the_connection_and_the_queue_while_nobody_reads(world, trace):
     source = world.source((1, "a", "b"))
     assert trace(guard(source, total_timeout=5), body=10) == [(1, "a"), (11, TotalTimeout)]
@@ -609,6 +616,14 @@ def test_grace_of_a_polled_stream_is_judged_by_its_next_read(world):
     assert (stream.poll(), list(stream), world.now) == (True, [], 10)
 
 
+def test_watchdog_takes_over_a_grace_that_began_in_a_poll(world):
+    source = world.source((1, "last"), (2, "b"))
+    stream = graced(source, is_terminal=is_last)
+    assert (stream.poll(9), next(stream), next(stream)) == (True, "last", "b")
+    world.sleep(9)
+    assert source.aborted_at == 4
+
+
 def test_watchdog_keeps_the_grace_again_once_the_polling_stops(world):
     source = world.source((2, "last"))
     stream = graced(source, is_terminal=is_last)
@@ -824,6 +839,23 @@ def test_error_is_the_same_each_time_and_its_traceback_does_not_grow(world):
 def test_timeout_is_the_same_error_each_time(world):
     stream = guard(world.source(), total_timeout=1)
     assert drain(stream, TotalTimeout)[1] is drain(stream, TotalTimeout)[1]
+
+
+def test_later_wrapper_leaves_the_outcome_alone(world):
+    stream = guard(world.source(), idle_timeout=1)
+    _, error = drain(stream, FirstEventTimeout)
+    assert drain(guard(stream, error_message="other"), FirstEventTimeout)[1] is error
+
+
+def test_reply_judges_for_itself_an_end_that_came_before_it(world):
+    stream = guard(world.source((1, END)))
+    assert list(stream) == []
+    assert world.trace(openai_chat_stream(stream)) == [(1, IncompleteStream)]
+
+
+def test_error_that_is_false_is_still_raised(world):
+    errors = type("Errors", (Exception,), {"__len__": lambda self: 0})
+    assert world.trace(guard(world.source((1, errors())))) == [(1, errors)]
 
 
 def test_end_stays_quiet(world):
