@@ -11,6 +11,7 @@ from syncstream.testing import Script, ScriptedServer
 
 from .proxy import connect_proxy
 from .samples import SAMPLES
+from .support import URLLIB3_FUTURE
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,8 @@ def transport(request, certificate):
     elif request.param == "tls":
         yield context, {"verify": trust}
     elif request.param == "pyopenssl":
+        if URLLIB3_FUTURE:
+            pytest.skip("urllib3-future cannot use pyOpenSSL")
         from urllib3.contrib import pyopenssl
 
         pyopenssl.inject_into_urllib3()

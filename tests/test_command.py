@@ -10,7 +10,7 @@ from syncstream._cli import main
 from syncstream.testing import Script, cut, repeat, stall
 
 from .samples import SAMPLES
-from .support import PATIENCE, TICK, A, B, chunk, saw_disconnect, say, sse
+from .support import PATIENCE, TICK, URLLIB3_FUTURE, A, B, chunk, saw_disconnect, say, sse
 
 
 @pytest.fixture
@@ -89,7 +89,12 @@ def test_reconnect_resumes_and_says_when_it_retries(serve):
         (Script(stall()), ["--first-event-timeout", TICK], 4, "raise --first-event-timeout"),
         (Script(before=stall()), ["--response-timeout", TICK], 4, "raise --response-timeout"),
         (Script(before=stall()), ["--total-timeout", TICK], 4, "ResponseTimeout"),
-        (Script(cut(), framing="raw"), [], 5, "RemoteDisconnected"),
+        (
+            Script(cut(), framing="raw"),
+            [],
+            5,
+            "ConnectionReset" if URLLIB3_FUTURE else "RemoteDisconnected",
+        ),
         (Script(A, cut()), [], 5, "IncompleteStream"),
         (Script(sse(say("a"))), ["-f", "openai-chat"], 5, "IncompleteStream"),
         (Script("<html>"), [], 6, "NotAnEventStream"),

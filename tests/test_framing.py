@@ -11,7 +11,9 @@ from syncstream import IdleTimeout, IncompleteStream, StreamError, lines_of, sse
 from syncstream._http.internals import reply_of
 from syncstream.testing import Script, pause, stall
 
-from .support import PATIENCE, TICK, A, B, data, drain, get, pieces, saw_disconnect
+from .support import PATIENCE, TICK, URLLIB3_FUTURE, A, B, data, drain, get, pieces, saw_disconnect
+
+pytestmark = pytest.mark.skipif(URLLIB3_FUTURE, reason="urllib3-future does its own framing")
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 FLUSHES = (zlib.Z_SYNC_FLUSH, zlib.Z_FULL_FLUSH)

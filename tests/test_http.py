@@ -3,6 +3,7 @@
 import email.utils
 import gzip
 import pickle
+import socket
 import threading
 import time
 import zlib
@@ -178,6 +179,22 @@ def test_cut_follows_the_whole_events_and_drops_the_rest(serve, framing, reset):
         events, error = drain(stream, IncompleteStream)
         assert events == []
         assert error.__cause__ is not None
+
+
+def test_reset_after_an_orderly_close_takes_nothing_away(serve):
+    seen, closed = threading.Event(), threading.Event()
+
+    def close_then_reset(wire):
+        wire.sock.shutdown(socket.SHUT_WR)
+        closed.set()
+        wire.cut(reset=True)
+
+    server = serve(A, wait_for(seen), close_then_reset, framing="close")
+    response = get(server)
+    seen.set()
+    assert closed.wait(PATIENCE)
+    server.close()  # This waits for the reset to be sent.
+    assert data(sse_stream(response)) == ["a"]
 
 
 def test_bad_line_is_raised_without_waiting_for_more(serve):

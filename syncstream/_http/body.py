@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from http.client import HTTPException
 from itertools import takewhile
+from types import SimpleNamespace
 from typing import Any
 
 import urllib3
@@ -25,6 +26,7 @@ from .socket_guard import ResponseGuard, guard_of, raw_of, tcp_socket
 
 _BROKEN = (urllib3.exceptions.HTTPError, HTTPException, OSError, BadFraming)
 _HEAD_CUT = "the headers stop short"
+_RESET = "it was reset"
 _UNDECODABLE = "the body does not decompress as its Content-Encoding says"
 
 
@@ -39,6 +41,9 @@ def body_of(response: Any) -> Source[bytes]:
         raise StreamConsumedError(
             "this response was already streamed or closed; send the request again to read it again"
         )
+    elif guard.transport is None and internals.is_urllib3_future(raw):
+        guard.claimed = True
+        body = _shared_body(response, guard)
     elif guard.transport is None:
         guard.claimed = True
         body = ThreadSource(_unknown_chunks(response, guard), owner=response)
@@ -175,6 +180,8 @@ class _SocketBody(_LiveBody):
             raise BadFraming("it was aborted")
         if not closed:
             return QUIET
+        if self._guard.was_reset():
+            raise BadFraming(_RESET)
         if self._head_in_doubt:
             raise BadFraming(_HEAD_CUT)
         self._framing.finish()
@@ -248,19 +255,31 @@ class Gunzip(Filter[bytes, bytes]):
 
 def _decoded_chunks(raw: Any) -> Iterator[bytes]:
     while True:
-        internals.release_withheld(raw, READ_SIZE)
+        chunk = internals.take_withheld(raw, READ_SIZE)
         # Unlike read() and iter_content(), this does not wait for a full buffer.
-        chunk = raw.read1(READ_SIZE, decode_content=True)
+        chunk = chunk or raw.read1(READ_SIZE, decode_content=True)
         if not chunk and raw.isclosed():  # urllib3-future also returns nothing in mid-body.
             return
         yield chunk
 
 
+def _shared_body(response: Any, guard: ResponseGuard) -> Source[bytes]:
+    """Read a body from an HTTP/2 or HTTP/3 connection, which others use and we must not shut down.
+
+    Closing such a response waits for the read in progress. So the reading thread does that, once
+    its read has returned, and the caller's own `close()` only asks for it.
+    """
+    raw = raw_of(response)
+    internals.mark_consumed(response)
+    raw.close = guard.abort
+    chunks = takewhile(lambda _: not guard.aborted, _decoded_chunks(raw))
+    closer = SimpleNamespace(close=partial(type(raw).close, raw))
+    return ThreadSource(_checked(chunks, raw, guard), owner=closer)
+
+
 def _unknown_chunks(response: Any, guard: ResponseGuard) -> Iterator[bytes]:
     """Read a body with no socket in sight: a test double, or a transport that we do not know."""
-    if internals.is_from_fork(raw_of(response)):  # It is on a shared HTTP/2 or HTTP/3 connection.
-        chunks = _decoded_chunks(raw_of(response))
-    elif hasattr(response, "iter_content"):
+    if hasattr(response, "iter_content"):
         chunks = response.iter_content(READ_SIZE)
     else:
         chunks = response.stream(READ_SIZE, decode_content=True)
@@ -281,6 +300,8 @@ def _checked(chunks: Iterator[bytes], raw: Any, guard: ResponseGuard) -> Iterato
         raise _failure(error, guard)  # noqa: B904 (it has its cause)
     if guard.aborted:
         raise guard.abort_error()
+    if guard.ended_by_reset:
+        raise _failure(BadFraming(_RESET), guard)
     if in_doubt and not raw.tell():
         raise _failure(BadFraming(_HEAD_CUT), guard)
     if internals.decoder_is_unfinished(raw, decoder):

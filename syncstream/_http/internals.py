@@ -87,15 +87,15 @@ def reply_of(raw: Any) -> Any:
 def transport_of(raw: Any) -> Any:
     """Return what http.client reads a urllib3 response from: a socket, or a TLS wrapper."""
     try:
-        if is_from_fork(raw):
-            return reply_of(raw)._sock  # The fork has none here if other requests share it.
+        if is_urllib3_future(raw):
+            return reply_of(raw)._sock  # It is None if other requests share the connection.
         # Not raw.connection.sock, which is None under "Connection: close".
         return reply_of(raw).fp.raw._sock
     except AttributeError:
         return None
 
 
-def is_from_fork(raw: Any) -> bool:
+def is_urllib3_future(raw: Any) -> bool:
     """Return whether a response came over the network through urllib3-future."""
     return type(getattr(raw, "_fp", None)).__name__ == "LowLevelResponse"
 
@@ -109,7 +109,7 @@ def keep_to_http1(pool: Any) -> None:
 
 def replace_reads(raw: Any, read_into: Callable[[Any], int]) -> None:
     """Make http.client fill its buffer with `read_into`, in place of the socket's `recv_into`."""
-    if not is_from_fork(raw):
+    if not is_urllib3_future(raw):
         with suppress(AttributeError):  # Another thread has just closed it.
             reply_of(raw).fp.raw.readinto = read_into
 
@@ -173,13 +173,20 @@ def _is_brotli(engine: object) -> bool:
     return hasattr(engine, "is_finished")
 
 
-def release_withheld(raw: Any, size: int) -> None:
-    """Brotli keeps the tail of a large burst until its next call, so call it before waiting."""
-    engine: Any = getattr(getattr(raw, "_decoder", None), "_obj", None)
-    if _is_brotli(engine) and not engine.is_finished():
-        decoded = raw._decoded_buffer
-        if not len(decoded) and (data := raw._decode(b"", True, False, max_length=size)):
-            decoded.put(data)
+def take_withheld(raw: Any, size: int) -> bytes:
+    """Return decompressed bytes that the next read would hold back until more had arrived.
+
+    Brotli keeps the tail of a large burst until its next call, and urllib3-future does so for
+    every encoding.
+    """
+    decoder = getattr(raw, "_decoder", None)
+    engine: Any = getattr(decoder, "_obj", None)
+    may_withhold = not engine.is_finished() if _is_brotli(engine) else is_urllib3_future(raw)
+    if decoder is None or not may_withhold:
+        return b""
+    if waiting := len(raw._decoded_buffer):
+        return bytes(raw._decoded_buffer.get(waiting))
+    return bytes(raw._decode(b"", True, False, max_length=size))
 
 
 def decoder_of(raw: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _socket
+import errno
 import os
 import socket
 import struct
@@ -57,6 +58,20 @@ class SocketGuard:
         if (wake := self.wake) is not None:
             wake()
 
+    def was_reset(self) -> bool:
+        """After an empty read, return whether that was really a reset.
+
+        eventlet and urllib3-future report the two alike. An orderly close leaves us connected, and
+        a reset that only follows one leaves an error that no read has taken.
+        """
+        if (sock := self._sock) is not None:
+            try:
+                sock.getpeername()
+            except OSError as error:
+                is_cut_off = error.errno == errno.ENOTCONN
+                return is_cut_off and not sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        return False
+
     def let_go(self) -> bool:
         """Make `abort()` harmless from now on. Only the first call returns true."""
         with self._lock:
@@ -81,6 +96,8 @@ class ResponseGuard(SocketGuard):
         super().__init__(tcp_socket(self.transport))
         self.claimed = False
         """Whether a stream has taken the response."""
+        self.ended_by_reset = False
+        """Whether a body that lasts until the close was cut by a reset that urllib3 let pass."""
         self.token: CancelToken | None = None
         """The one that was passed to `open_stream`."""
 
@@ -116,6 +133,8 @@ class ResponseGuard(SocketGuard):
             return
         if not raw.isclosed() or raw.status < 200:
             self.abort()  # The next request would get the rest of this body, or the real response.
+        elif raw.length_remaining is None and not raw.chunked:
+            self.ended_by_reset = self.was_reset()
         if self.let_go():
             if self.aborted:
                 type(raw).close(raw)
@@ -123,6 +142,8 @@ class ResponseGuard(SocketGuard):
 
     def close(self, raw: Any) -> None:
         """Close the socket without taking the pool's lock, which a finalizer must not."""
+        if self.pid != os.getpid() and internals.is_urllib3_future(raw):
+            return  # urllib3-future would shut down the socket that the parent process is reading.
         if self._held:
             self.abort()
             type(raw).close(raw)

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from syncstream.testing import Script, pause, stall
+from syncstream.testing import Script, cut, pause, stall
 
 from ..support import A, B, python, saw_disconnect
 
@@ -159,7 +159,7 @@ def test_deadlines_hold_after_ctrl_c_while_the_watchdog_starts(origin, started):
                 start(thread)
             raise KeyboardInterrupt
 
-        with mock.patch("threading.Thread.start", interrupted), get("/silent") as response:
+        with get("/silent") as response, mock.patch("threading.Thread.start", interrupted):
             try:
                 sse_stream(response, total_timeout=600)
             except KeyboardInterrupt:
@@ -168,6 +168,13 @@ def test_deadlines_hold_after_ctrl_c_while_the_watchdog_starts(origin, started):
         print(sum(thread.name == "syncstream-watchdog" for thread in threading.enumerate()))
     """
     assert run(code, origin) == ["KeyboardInterrupt", "TotalTimeout", "1"]
+
+
+@pytest.mark.parametrize("reset", [False, True])
+def test_reset_is_told_from_the_close_that_ends_a_body(serve, run_either, reset):
+    server = serve(A, pause(0.2), cut(reset=reset), framing="close")
+    expected = "IncompleteStream" if reset else "a"
+    assert run_either("print(ending(sse_stream(get())))", server.url) == [expected]
 
 
 def test_ctrl_c_closes_the_connection_and_is_raised_once(serve):
@@ -214,7 +221,8 @@ def test_collection_while_the_pool_is_locked_does_not_deadlock(origin):
         for _ in range(3):
             cycle = [sse_stream(get("/silent", session.get))]
             cycle.append(cycle)
-            lock = cycle[0].response.raw._pool.pool.mutex
+            pool = cycle[0].response.raw._pool.pool
+            lock = pool.mutex if hasattr(pool, "mutex") else pool._lock  # or urllib3-future's
             with lock:
                 del cycle
                 gc.collect()
