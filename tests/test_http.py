@@ -279,12 +279,12 @@ def test_stacked_encodings_that_stop_early_are_incomplete(serve):
     assert data(drain(sse_stream(get(server)), IncompleteStream)[0]) == ["a"]
 
 
-@pytest.mark.parametrize("stop", ["abort", "grace"])
+@pytest.mark.parametrize("stop", ["abort and read", "abort and close", "grace"])
 def test_server_that_is_blocked_on_a_full_window_is_freed(serve, framing, stop):
     full = threading.Event()
 
     def fill(wire):
-        wire.sock.settimeout(2 * TICK)
+        wire.sock.settimeout(6 * TICK)
         with pytest.raises(TimeoutError):
             repeat(PING * 9999)(wire)
         wire.sock.settimeout(None)
@@ -293,11 +293,16 @@ def test_server_that_is_blocked_on_a_full_window_is_freed(serve, framing, stop):
 
     server = serve(A, fill, **framing)
     response = get(server)
-    stream = sse_stream(response, is_terminal=lambda _: True, grace=TICK)
+    stream = sse_stream(response, is_terminal=lambda _: stop == "grace", grace=TICK)
     assert full.wait(PATIENCE)
-    if stop == "abort":
-        syncstream.abort(response)
+    if stop == "grace":
+        assert next(stream).data == "a"
+        time.sleep(2 * TICK)  # The grace expires while the window is still full.
+        assert list(stream) == []
     else:
-        next(stream)
-    assert saw_disconnect(server)  # The stream has been neither read again nor closed.
-    stream.close()
+        syncstream.abort(response)
+        if stop == "abort and read":
+            drain(stream, IncompleteStream)
+        else:
+            response.close()
+    assert saw_disconnect(server)

@@ -94,3 +94,4 @@ def test_ctrl_c_ends_a_wait(on_windows, wait):
         threading.Timer(3 * TICK, _thread.interrupt_main).start()
         next(waits[wait])
     over.set()
+    waits["body"].close()
