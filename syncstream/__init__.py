@@ -32,8 +32,8 @@ from ._formats.lines import LineParser
 from ._formats.ndjson import NdjsonParser
 from ._formats.sse import SseEvent, SseParser, encode_sse
 from ._http.adapter import StreamAdapter
+from ._http.foreign import abort
 from ._http.open import open_stream
-from ._http.socket_guard import abort
 from ._readers.iterables import collect, iterate_with_idle_timeout, iterate_with_terminal_grace
 from ._readers.plain import lines_of, ndjson_stream, sse_stream
 from ._relay.body import SSE_HEADERS, relay

@@ -22,6 +22,8 @@ def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
     """Run `work` in a copy of this context. The thread is a daemon, since it may never return."""
 
     def run() -> None:
+        # Freeing sys.stdin at exit closes its buffer, which aborts Python if we are blocked in it.
+        _keep_alive = sys.stdin
         try:
             work()
         finally:

@@ -5,19 +5,16 @@ from __future__ import annotations
 import io
 import os
 import stat
-import sys
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from http.client import HTTPResponse
 from typing import Any, TypeVar
 
-from .._core.outcome import Stop
 from .._core.sources import MemorySource, Source
-from .._core.stream import Stream, engine_of
-from .._core.threads import ThreadSource
 from .._errors import cut_short
 from .._http.body import slices
 from .._http.receiver import READ_SIZE
+from .pipe import PipeSource, is_pipe
+from .pull import PulledSource
 
 T = TypeVar("T")
 
@@ -26,15 +23,7 @@ _IN_MEMORY: tuple[type[Iterable[Any]], ...] = (list, tuple, type(iter([])), type
 
 def pulled(iterable: Iterable[T], owner: object = None) -> Source[T]:
     """Pull an iterable on a thread. `owner` is what it reads from, if that is something else."""
-    origin = iterable if owner is None else owner
-
-    def interrupt(thread: threading.Thread) -> bool:
-        if isinstance(origin, Stream):
-            engine_of(origin)[0].outcome.halt(Stop.CLOSED)
-            return True
-        return False
-
-    return ThreadSource(iterable, owner, interrupt)
+    return PulledSource(iterable, owner)
 
 
 def bytes_source(source: Any) -> Source[Any]:
@@ -55,6 +44,8 @@ def bytes_source(source: Any) -> Source[Any]:
     if callable(getattr(source, "read", None)):
         if isinstance(getattr(source, "raw", source), io.FileIO) and not _blocks(source):
             raise wrong_source("a non-blocking file", "its pauses would look like its end")
+        if is_pipe(source):
+            return PipeSource(source)
         return (MemorySource if _is_stored(source) else pulled)(_file_chunks(source), source)
     if isinstance(source, Iterable) and not isinstance(source, Mapping):
         return pulled(source)
@@ -77,8 +68,6 @@ def _is_stored(file: Any) -> bool:
 
 
 def _file_chunks(file: Any) -> Iterator[bytes]:
-    # Freeing sys.stdin at exit closes its buffer, which aborts Python if a pump is blocked in it.
-    _keep_alive = sys.stdin
     try:
         chunk = file.read1(READ_SIZE)  # read() would wait for a full buffer on a pipe
         read = file.read1
