@@ -129,7 +129,7 @@ def test_members_take_turns_and_little_is_read_ahead():
     with merge_streams([iterate_with_idle_timeout(counter) for counter in counters]) as merged:
         next(merged)
         for _ in range(100):
-            assert merged.poll()
+            assert merged.poll(PATIENCE)
     assert all(next(counter) <= 2 for counter in counters)
     keys = [key for key, _ in merge_streams([sse_stream(A * 50), sse_stream(B * 50)])]
     assert keys == [0, 1] * 50

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from time import monotonic
@@ -99,8 +100,6 @@ class MergeSource(Source[Any]):
     So a busy member cannot starve a quiet one, and items wait in their members' own queues.
     """
 
-    _aborted = True  # until there is something to abort
-
     def __init__(
         self, members: list[_Member], on_error: Callable[[Any, Exception], object] | None
     ) -> None:
@@ -157,7 +156,8 @@ class MergeSource(Source[Any]):
 
     def __del__(self) -> None:
         """The caller may still hold the members, which must not go on without what was read."""
-        if not self._aborted:
+        # At exit the sockets are left alone, since a forked child may be reading them.
+        if hasattr(self, "_aborted") and not sys.is_finalizing():
             self.abort()
             self._poller.close()
 

@@ -19,6 +19,7 @@ class Poller:
         self._woken: deque[int] = deque()
         self._sleeping = False
         self._watched: dict[int, tuple[Selectable, int]] = {}  # each socket, and its descriptor
+        self._ghosts: set[int] = set()  # descriptors that were closed while they were watched
         self._bell, self._ringer = socket.socketpair()
         self._bell.setblocking(False)
         self._ringer.setblocking(False)
@@ -54,6 +55,8 @@ class Poller:
             # A closed socket's descriptor is reused at once, and a pooled one changes hands.
             if (stale := self._selector.get_map().get(descriptor)) is not None:
                 self._forget(stale.data)
+            if descriptor in self._ghosts:  # The closed socket's events would pass for this one's.
+                self._start_afresh()
             self._selector.register(descriptor, selectors.EVENT_READ, number)
             self._watched[number] = sock, descriptor
         except (OSError, ValueError):
@@ -93,7 +96,9 @@ class Poller:
         return selector
 
     def _forget(self, number: int) -> None:
-        _, descriptor = self._watched.pop(number)
+        sock, descriptor = self._watched.pop(number)
+        if sock.fileno() != descriptor:
+            self._ghosts.add(descriptor)
         self._selector.unregister(descriptor)
 
     def _start_afresh(self) -> None:
@@ -105,3 +110,4 @@ class Poller:
         self._selector = self._new_selector()
         self._woken.extend(self._watched)  # Each is watched again after its next turn.
         self._watched.clear()
+        self._ghosts.clear()

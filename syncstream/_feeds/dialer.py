@@ -24,6 +24,8 @@ class _Dial:
 
     def __init__(self, target: Target, last_event_id: str, delay: float) -> None:
         self.response: Any = None
+        self.taken = False
+        """Whether the reader has the body, and so will close it."""
         self._target = target
         self._last_event_id = last_event_id
         self._delay = delay
@@ -34,10 +36,12 @@ class _Dial:
         self._abandoned.wait(self._delay)
         self.response = self._target.connect(self._last_event_id, self._abandoned)
         body = checked_body(self.response, {"cancel": self._abandoned})
-        if status_of(self.response) == 204:
-            body.close()
-        else:
-            yield body
+        try:
+            if status_of(self.response) != 204:
+                yield body
+        finally:
+            if not self.taken:
+                body.close()
 
     def abandon(self, thread: threading.Thread) -> bool:
         self._abandoned.cancel()
@@ -86,6 +90,8 @@ class Dialer(Source[Any]):
         if self._opened_at is not None:
             self._had_items = self._had_items or has_items(items)
             return items
+        assert self._dial is not None
+        self._dial.taken = True
         body = ParsedBody(items[0], self._parser)
         self._opened_at, self._had_items = monotonic(), False
         self._switch_to(body)
