@@ -415,9 +415,9 @@ def test_grace_counts_from_finished_at(world, trace):
 
 
 def test_grace_that_is_over_before_the_first_read_takes_what_has_arrived_and_never_waits(world):
-    source = world.source((0, "a"), (0, "b"), (1, "too late"))
+    source = world.source((0, "a"), (0,), (0, "b"), (1, "too late"))
     stream = graced(source, finished_at=lambda: world.monotonic() - 9)
-    assert (world.trace(stream), source.timeouts) == ([(0, "a"), (0, "b"), (0, END)], [0, 0, 0])
+    assert (world.trace(stream), source.timeouts) == ([(0, "a"), (0, "b"), (0, END)], [0] * 4)
 
 
 def test_finished_at_in_the_future_is_refused(world, trace):
