@@ -1,5 +1,6 @@
 """A reply that is interrupted, or read by two threads, gives the right text or an error."""
 
+import queue
 import random
 import signal
 import sys
@@ -7,6 +8,8 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+
+import urllib3
 
 from syncstream import IncompleteStream, merge_streams, openai_chat_stream
 from syncstream.testing import Script, ScriptedServer
@@ -33,6 +36,8 @@ def ctrl_c(count):
     chance, endings, session = random.Random(0), Counter(), quick_session()
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     sys.unraisablehook = lambda report: None  # Python drops a Ctrl-C that strikes in a finalizer.
+    # Ctrl-C can leave a queue.Queue locked for good, and urllib3's pool is one. This kind is safe.
+    urllib3.HTTPConnectionPool.QueueCls = staticmethod(lambda size: queue.SimpleQueue())
     span = 0.002
     with ScriptedServer(Script(STEPS)) as server:
         for _ in range(count):
@@ -47,8 +52,6 @@ def ctrl_c(count):
             except KeyboardInterrupt:
                 endings["interrupted"] += 1
                 span *= 1.03
-                # Ctrl-C can leave a queue.Queue locked for good, and urllib3's pool is one.
-                session = quick_session()
             try:  # A claim that had leaked would make this a RuntimeError.
                 assert text_of(reply.result()) == TEXT
                 endings["whole"] += 1
