@@ -7,6 +7,7 @@ import queue
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import requests
@@ -14,7 +15,7 @@ import requests
 from .._core.cancel import CancelToken, arm_pre_response_timeout
 from .._core.sources import close_all
 from .._core.threads import start_thread
-from .._core.watchdog import longest_wait
+from .._core.watchdog import Alarm, longest_wait
 from .._errors import ResponseTimeout, StreamCancelled
 from .body import body_of
 from .internals import keep_content
@@ -58,9 +59,10 @@ class Attempt:
                 timer.token.add_listener(self)
             if outer := in_flight.get():  # open_stream inside a subscription's connect function
                 outer.abandoned.add_listener(self)
+            deadline = timer.token if timeout else None
             try:
                 if not self._outcome:
-                    start_thread("request", partial(self._work, send))
+                    start_thread("request", partial(self._work, send, deadline))
                 while not self._outcome:
                     with suppress(queue.Empty):
                         self._decided.get(timeout=longest_wait())
@@ -104,11 +106,14 @@ class Attempt:
         if self.abandoned.cancelled:
             raise Abandoned
 
-    def _work(self, send: Callable[[], Any]) -> None:
+    def _work(self, send: Callable[[], Any], deadline: CancelToken | None) -> None:
         in_flight.set(self)
         try:
             response = send()
         except BaseException as error:
+            if isinstance(deadline, Alarm):
+                # On a starved machine, the socket's later timeout can beat the watchdog here.
+                deadline.check(monotonic())
             self._decide("error", error)
         else:
             self._guard = None
