@@ -27,6 +27,7 @@ from .support import (
     PATIENCE,
     PING,
     TICK,
+    URLLIB3_FUTURE,
     A,
     B,
     blocked_in,
@@ -74,7 +75,7 @@ def test_a_poll_in_the_middle_of_an_event_loses_nothing(serve, transport, framin
         go.set()
         assert eventually(events.poll)
         assert next(events).data == "b"
-    assert threads == []
+    assert threads == [] or URLLIB3_FUTURE
 
 
 def test_poll_is_true_at_the_end_and_leaves_an_error_to_next(line):
@@ -302,9 +303,10 @@ def test_relay_starts_no_thread(serve):
     with threads_started() as threads:
         body = b"".join(relay(openai_chat_stream(response), keepalive=TICK / 5))
     assert b": keep-alive" in body and body.endswith(b"[DONE]\n\n")
-    assert threads == []
+    assert threads == [] or URLLIB3_FUTURE
 
 
+@pytest.mark.skipif(URLLIB3_FUTURE, reason="its reads need a thread to be timed")
 def test_the_notebook_starts_no_thread(serve):
     pytest.importorskip("IPython")
     from syncstream.notebook import show

@@ -9,6 +9,8 @@ import pytest
 
 from syncstream.testing import Script
 
+from .support import URLLIB3_FUTURE
+
 
 def encoded(encoding, *steps):
     """Return a script whose steps can each be decoded as soon as it arrives."""
@@ -50,7 +52,7 @@ class Line:
     def __init__(self, serve, encoding, tls=None, **arguments):
         self.arguments = arguments
         """Those with which requests reaches the servers."""
-        self.has_thread = encoding == "br"
+        self.has_thread = encoding == "br" or URLLIB3_FUTURE
         self._serve = partial(serve, tls=tls)
         self._encoding = encoding
 
