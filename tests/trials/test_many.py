@@ -4,10 +4,12 @@ import threading
 import time
 from statistics import median
 
+import pytest
+
 from syncstream import IdleTimeout, merge_streams, sse_stream
 from syncstream.testing import Script, pause, stall
 
-from ..support import A, B
+from ..support import URLLIB3_FUTURE, A, B
 from ..wires import encoded
 from . import LONG, isolated, size, test_process
 from .census import quick_session, sockets_and_threads
@@ -49,6 +51,7 @@ def merged_lateness(url, count):
     }
 
 
+@pytest.mark.skipif(URLLIB3_FUTURE, reason="its reads need a thread to be timed")
 def test_merged_streams_need_no_thread_and_none_times_out_early(origin):
     count = size(100, 1000)
     figures = isolated(merged_lateness, origin, count)
@@ -72,6 +75,7 @@ def test_a_child_that_closes_its_copy_leaves_a_merge_alone(serve, run_either):
     assert run_either(code, serve(A, pause(1), B).url) == ["bb"]
 
 
+@pytest.mark.skipif(URLLIB3_FUTURE, reason="its reads use a thread, which a fork leaves behind")
 def test_a_parent_that_exits_leaves_its_merge_to_the_child(serve):
     code = """
         merged = merge_streams([sse_stream(get())], total_timeout=20)
