@@ -20,6 +20,14 @@ def excerpt(text: str | bytes, limit: int = 200) -> str:
     return repr(start) + ("..." if len(text) > limit else "")
 
 
+def drop_frames(error: BaseException | None) -> None:
+    """A handled error's frames would keep all that they refer to alive until a collection."""
+    while error is not None:
+        error.__traceback__ = None
+        following = error.__cause__ or error.__context__
+        error = following if following is not None and following.__traceback__ else None
+
+
 class _Error(Exception):
     partial: Any = None
     """The message so far, when the error comes from a `Reply`."""
@@ -46,27 +54,43 @@ class StreamCancelled(_Error):
 
 
 class StreamTimeout(StreamError, requests.Timeout, TimeoutError):
-    """A time limit passed."""
+    """A time limit passed. `option` is the name of that limit, and `seconds` is its length."""
+
+    option = ""
+
+    def __init__(self, *args: object, seconds: float | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.seconds = seconds
 
 
 class ResponseTimeout(StreamTimeout):
     """The headers did not arrive within `response_timeout`."""
 
+    option = "response_timeout"
+
 
 class FirstEventTimeout(StreamTimeout):
     """No item that is progress arrived within `first_event_timeout`."""
+
+    option = "first_event_timeout"
 
 
 class IdleTimeout(StreamTimeout):
     """The next item that is progress did not arrive within `idle_timeout`."""
 
+    option = "idle_timeout"
+
 
 class ReadTimeout(StreamTimeout):
     """Not one byte arrived within `read_timeout`."""
 
+    option = "read_timeout"
+
 
 class TotalTimeout(StreamTimeout):
     """The stream did not end within `total_timeout`."""
+
+    option = "total_timeout"
 
 
 class HTTPStatusError(StreamError, requests.HTTPError):
@@ -92,7 +116,10 @@ class WrongFormat(StreamError):
 
 
 class NotAnEventStream(WrongFormat):
-    """The body is something other than Server-Sent Events, such as JSON or HTML."""
+    """The body is something other than Server-Sent Events, such as JSON or HTML.
+
+    `body` holds its start, of 64 KiB at most.
+    """
 
     def __init__(self, message: str, *, body: str = "") -> None:
         super().__init__(message)
@@ -116,15 +143,22 @@ def cut_short(what: str) -> IncompleteStream:
     )
 
 
-class InvalidJson(StreamError, ValueError):
-    """A line or an event is not the JSON it should be. `line_number` is set for NDJSON."""
+class _LineError(StreamError):
+    """For NDJSON, `line_number` counts from 1, and `line` holds the bytes, or the start of them."""
 
-    def __init__(self, message: str, *, line_number: int | None = None) -> None:
+    def __init__(
+        self, message: str, *, line_number: int | None = None, line: bytes | None = None
+    ) -> None:
         super().__init__(message)
         self.line_number = line_number
+        self.line = line
 
 
-class EventTooLarge(StreamError):
+class InvalidJson(_LineError, ValueError):
+    """A line or an event is not the JSON it should be. NDJSON sets `line_number` and `line`."""
+
+
+class EventTooLarge(_LineError):
     """One event or line is larger than `max_event_size`, or a reply than `max_reply_size`."""
 
 

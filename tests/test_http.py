@@ -151,7 +151,7 @@ def test_real_stream_under_any_content_type_is_read(serve, kind, start):
     assert data(sse_stream(get(serve(start, A, headers={"Content-Type": kind})))) == ["a"]
 
 
-@pytest.mark.parametrize("body", [b"", b" \r\n\n", b": ping\n", b"junk\n: ping\n", b"junk\nid"])
+@pytest.mark.parametrize("body", [b"", b" \r\n\n", b": ping\n", b"junk\nid"])
 def test_blank_body_or_one_sse_line_is_an_empty_stream(body):
     for chunks in deliveries(body):
         assert list(sse_stream(chunks)) == []

@@ -138,21 +138,25 @@ class Clock:
         if limit is Limit.FIRST_EVENT:
             return FirstEventTimeout(
                 f"no first event within {self._limits.first_event:g} s{pings}; "
-                "raise first_event_timeout if this server takes longer to start"
+                "raise first_event_timeout if this server takes longer to start",
+                seconds=self._limits.first_event,
             )
         if limit is Limit.IDLE:
             return IdleTimeout(
                 f"no event for {self._limits.idle:g} s {after}{pings}; "
-                "raise idle_timeout if this server pauses longer"
+                "raise idle_timeout if this server pauses longer",
+                seconds=self._limits.idle,
             )
         if limit is Limit.READ:
             return ReadTimeout(
                 f"not one byte for {self._limits.read:g} s {after}; raise read_timeout, or the "
-                "timeout given to requests, if this server is silent for longer"
+                "timeout given to requests, if this server is silent for longer",
+                seconds=self._limits.read,
             )
         return TotalTimeout(
             f"the stream had not ended at {self._limits.total:g} s, {after}; "
-            "raise total_timeout to give it longer"
+            "raise total_timeout to give it longer",
+            seconds=self._limits.total,
         )
 
     def _total(self) -> Due:

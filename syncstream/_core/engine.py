@@ -277,6 +277,8 @@ class Engine:
             return bug
         if not isinstance(cause, Limit) or cause is Limit.GRACE:
             return cause
+        if known := self.source.known_error():
+            return known
         error = self._timer.clock.error(cause, self.intake.delivered)
         if (message := self.intake.rules.message(cause)) is not None:
             error.args = (message,)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final, Generic, Literal, Protocol, TypeVar
 
 from .._errors import IncompleteStream
+from .clock import NEVER
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -38,6 +39,8 @@ class Source(ABC, Generic[T]):
     socket_timeout: float | None = None
     """The read timeout that requests was given."""
     bytes_read = 0
+    deadline = NEVER
+    """When to read again even if nothing comes."""
 
     @abstractmethod
     def read(self, timeout: float | None) -> list[T] | Quiet | None:
@@ -74,6 +77,10 @@ class Source(ABC, Generic[T]):
     def redial(self, error: Exception | None) -> bool:
         """The connection has ended or failed. Return whether another will take its place."""
         return False
+
+    def known_error(self) -> Exception | None:
+        """Return an error that is certain to come, and that a timeout would only hide."""
+        return None
 
     def set_max_event_size(self, size: int | None) -> None:
         """Change the limit on an item's size, if this source parses bytes."""

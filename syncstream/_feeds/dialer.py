@@ -120,6 +120,9 @@ class Dialer(Source[Any]):
         self._begin_dial(delay)
         return True
 
+    def known_error(self) -> Exception | None:
+        return None if self._current is None else self._current.known_error()
+
     def abort(self) -> None:
         self._aborted = True
         if (current := self._current) is not None:

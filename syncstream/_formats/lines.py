@@ -8,7 +8,7 @@ from codecs import BOM_UTF8
 from typing import Generic, TypeVar
 
 from .._errors import EventTooLarge, StreamError
-from .text import UTF16_ADVICE, is_utf16
+from .text import wrong_encoding
 
 T = TypeVar("T")
 
@@ -39,6 +39,7 @@ class Parser(ABC, Generic[T]):
         """A subclass sets this when it puts something other than an item among the items."""
         self._unfinished = bytearray()  # never searched, so a dripped line costs linear time
         self._at_start = True
+        self._skipping = False  # the rest of a line that is too large, and has been reported
 
     def feed(self, data: bytes) -> list[T]:
         """Return the items that `data` completes.
@@ -53,10 +54,7 @@ class Parser(ABC, Generic[T]):
                 most = len(self._unfinished) + len(data)
                 lines = self._split(data)
                 if self._at_start and lines:
-                    self._at_start = False
-                    if is_utf16(lines[0]) and len(lines[0]) <= self.max_event_size:
-                        raise self._utf16_error()
-                    lines[0] = lines[0].removeprefix(BOM_UTF8)
+                    lines[0] = self._first_line(lines[0])
                 if most > self.max_event_size:
                     self._parse_within_limit(lines, items)
                 else:
@@ -80,12 +78,19 @@ class Parser(ABC, Generic[T]):
         """Return whether `finish()` would drop an unterminated item that starts as JSON."""
         return False
 
+    def is_inside_json(self) -> bool:
+        """Return whether the input stops in the middle of what has to be one JSON value."""
+        return False
+
     @abstractmethod
     def _parse(self, lines: list[bytes], items: list[T]) -> None:
         """Append to `items` what these whole lines complete."""
 
     def _split(self, data: bytes) -> list[bytes]:
         """Return the lines that `data` completes, without their endings."""
+        if self._skipping:
+            _, newline, data = data.partition(b"\n")
+            self._skipping = not newline
         lines = data.split(b"\n")
         has_cr = CR in data or self._unfinished.endswith(b"\r")
         self._carry(lines, lines.pop())
@@ -99,19 +104,35 @@ class Parser(ABC, Generic[T]):
             self._unfinished.clear()
         self._unfinished += tail
 
-    def _utf16_error(self) -> StreamError:
-        return StreamError(UTF16_ADVICE)
+    def _first_line(self, line: bytes) -> bytes:
+        self._at_start = False
+        # Only a mark is proof at this point, since SSE and lines may have a NUL anywhere.
+        is_marked = not line[:2].isascii() and len(line) <= self.max_event_size
+        if is_marked and (problem := wrong_encoding(line)):
+            raise self._refusal(problem, line)
+        return line.removeprefix(BOM_UTF8)
+
+    def _refusal(self, problem: str, line: bytes) -> StreamError:
+        """Return this format's error for input that is not in it at all."""
+        return StreamError(problem)
 
     def _parse_within_limit(self, lines: list[bytes], items: list[T]) -> None:
+        start = 0
         for position, line in enumerate(lines):
             if len(line) > self.max_event_size:
-                self._parse(lines[:position], items)
-                raise self._too_large("line")
-        self._parse(lines, items)
+                self._parse(lines[start:position], items)
+                self._oversized(line, items)
+                start = position + 1
+        self._parse(lines[start:], items)
         # A BOM and a CR may yet come off the unfinished line.
         if len(self._unfinished) > self.max_event_size + len(BOM_UTF8) + 1:
-            self._unfinished.clear()
-            raise self._too_large("line")
+            begun, self._unfinished = self._unfinished, bytearray()
+            self._oversized(begun, items)
+            self._at_start, self._skipping = False, True
+
+    def _oversized(self, line: bytes | bytearray, items: list[T]) -> None:
+        """Raise for a line that is too large. If a subclass returns, the line is skipped."""
+        raise self._too_large("line")
 
     def _too_large(self, what: str) -> EventTooLarge:
         return EventTooLarge(

@@ -6,13 +6,21 @@ import re
 from codecs import BOM_UTF8
 
 from .._errors import IncompleteStream, NotAnEventStream, not_an_event_stream
-from .text import UTF16_ADVICE, is_utf16
+from .text import wrong_encoding
 
 _FIELD = re.compile(rb"[\r\n](?:data|event|id|retry)[:\r\n]")
 _COMMENT = re.compile(rb"[\r\n]:")
 _OPENINGS = (BOM_UTF8, b"data", b"event", b"id", b"retry")
 _OVERLAP = len(b"\nevent")  # the most of a match that an earlier read can hold
 _QUOTED = 300
+
+ERROR_BODY_SIZE = 64 * 1024
+ERROR_BODY_WAIT = 2.0
+"""How much is kept of a body that is no stream, and for how many seconds it is read."""
+
+
+def media_type(content_type: str | None) -> str:
+    return (content_type or "").partition(";")[0].strip().lower()
 
 
 class Sniffer:
@@ -22,15 +30,23 @@ class Sniffer:
     """
 
     def __init__(self, content_type: str | None) -> None:
-        media_type = (content_type or "").partition(";")[0].strip().lower()
-        self._mistyped = media_type not in ("", "text/event-stream")
+        self.refused = False
+        """Whether the body has shown that it is no event stream."""
+        self.body = b""
+        """Its start, for the error."""
+        self._declared = media_type(content_type) == "text/event-stream"
+        self._mistyped = bool(media_type(content_type)) and not self._declared
         self._undecided = b""  # the first bytes, while they may be a BOM
         self._at_start = True
         self._tail = b"\n"
         self._start = b""  # from the line break before the first line that is not blank
 
     def feed(self, data: bytes) -> bool:
-        """Return whether the body has proved to be an event stream. Raise if it cannot be one."""
+        """Return whether the body has proved to be an event stream."""
+        self.body += data[: ERROR_BODY_SIZE - len(self.body)]
+        return not self.refused and self._search(data)
+
+    def _search(self, data: bytes) -> bool:
         if self._at_start:
             data = self._undecided + data
             if len(data) < len(BOM_UTF8) and BOM_UTF8.startswith(data):
@@ -52,26 +68,27 @@ class Sniffer:
         if _FIELD.match(start) or _COMMENT.match(start):
             return True
         if self._mistyped:
-            if len(start) == _QUOTED or re.search(rb"[\r\n]", start[1:]):
-                raise self.error()
+            self.refused = len(start) == _QUOTED or bool(re.search(rb"[\r\n]", start[1:]))
             return False
-        # A page's CSS has lines such as ":root {", so there a comment proves nothing.
-        return bool(_FIELD.search(window) or (start[1:2] != b"<" and _COMMENT.search(window)))
+        # Any text may have a line that starts with a colon, as a page's CSS has ":root {". So a
+        # later comment counts only if the content type says SSE, and the body is not a page.
+        comment_counts = self._declared and start[1:2] != b"<"
+        return bool(_FIELD.search(window) or (comment_counts and _COMMENT.search(window)))
 
-    def finish(self) -> None:
-        """Raise unless the body was blank."""
+    def finish(self) -> bool:
+        """Return whether the last line has proved it. Raise unless it has, or the body is blank."""
         begun = self._undecided if self._at_start else self._start[1:]
         if begun and any(whole.startswith(begun) and whole != begun for whole in _OPENINGS):
             raise IncompleteStream("the body ended in the middle of its first line")
-        if not self.feed(b"\n") and self._start:
+        proved = not self.refused and self._search(b"\n")
+        if self._start and not proved:
             raise self.error()
+        return proved
 
     def error(self) -> NotAnEventStream:
-        start = self._start.strip()
-        if is_utf16(start) or 0 in start[:2]:
-            advice = UTF16_ADVICE
-        elif start.startswith((b"{", b"[")):
+        body = self.body.decode("utf-8-sig", "replace")
+        if body.lstrip().startswith(("{", "[")):
             advice = "it looks like JSON: ask the server to stream, or read it as NDJSON"
         else:
             advice = "check its address or format, and the Accept header of a request"
-        return not_an_event_stream(start.decode("utf-8", "replace"), advice)
+        return not_an_event_stream(body, wrong_encoding(self.body) or advice)

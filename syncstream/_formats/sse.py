@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import InvalidJson, NotAnEventStream, excerpt
+from .._errors import InvalidJson, NotAnEventStream, excerpt, not_an_event_stream
 from .lines import CR, LF, MAX_EVENT_SIZE, Parser
-from .text import UTF16_ADVICE, parse_json, well_formed
+from .text import parse_json, well_formed
 
 _MAX_RETRY_DIGITS = 100  # int() is quadratic, and refuses a few thousand
 
@@ -172,8 +172,8 @@ class SseParser(Parser[SseEvent]):
         joined += b"\n" + value
         return joined
 
-    def _utf16_error(self) -> NotAnEventStream:
-        return NotAnEventStream(f"this is not an event stream: {UTF16_ADVICE}")
+    def _refusal(self, problem: str, line: bytes) -> NotAnEventStream:
+        return not_an_event_stream(line[:1000].decode("utf-8", "replace"), problem)
 
 
 def encode_sse(event: SseEvent) -> bytes:

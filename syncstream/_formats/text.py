@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from typing import Any
 
-UTF16_ADVICE = "the text is UTF-16; save it as UTF-8"
+from .gzip import MAGIC
 
+# A byte order mark alone could be two bad bytes in UTF-8, so a NUL has to follow. With no mark,
+# every other byte of ASCII text is a NUL.
+_UTF16 = re.compile(rb"(?:\xff\xfe|\xfe\xff).*\0|\0?[ -~]\0(?:[ -~\r]\0|$)", re.S)
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # The C scanner beneath json.loads, whose Python wrappers double the cost of a small record.
@@ -44,9 +46,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
-def is_utf16(first_line: bytes) -> bool:
-    # The mark alone could be two bad bytes in UTF-8 text.
-    return first_line.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and 0 in first_line
+def wrong_encoding(first_line: bytes) -> str | None:
+    """If a body that starts with this line is not UTF-8 text at all, say what it is."""
+    if first_line.startswith(MAGIC):
+        return "the data is compressed with gzip; decompress it, or pass gzip=True"
+    return "the text is UTF-16; save it as UTF-8" if _UTF16.match(first_line) else None
 
 
 class Nesting:
@@ -56,6 +60,11 @@ class Nesting:
         self.depth = 0
         self._in_string = False
         self._backslash = ""  # one that ended the latest fragment, and escapes what follows
+
+    @property
+    def is_open(self) -> bool:
+        """Whether an object, an array or a string has begun and not yet ended."""
+        return self.depth > 0 or self._in_string
 
     def feed(self, fragment: str) -> None:
         text = (self._backslash + fragment).replace("\\\\", "").replace('\\"', "")

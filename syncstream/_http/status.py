@@ -17,10 +17,9 @@ from .._core.rules import Layer
 from .._core.sources import Source
 from .._core.stream import Stream
 from .._errors import HTTPStatusError, StreamError, excerpt
+from .._formats.sniff import ERROR_BODY_SIZE, ERROR_BODY_WAIT
 from .internals import INTERIM, keep_content
 
-_BODY_SIZE = 64 * 1024
-_BODY_WAIT = 2.0
 _QUERY = re.compile(r"""\?[\w%][^\s"'<>]*""")
 _SHORTEST_SECRET = 8  # characters; hiding values such as "1" or "true" would garble a message
 
@@ -67,15 +66,15 @@ def read_start(body: Source[bytes], total: float | None, *tokens: CancelToken | 
     """Read the start of a body that is no stream, for a short time at most, and close it."""
     engine = Engine(body)
     engine.add_rules(
-        Layer({"total_timeout": _BODY_WAIT if total is None else min(total, _BODY_WAIT)})
+        Layer({"total_timeout": ERROR_BODY_WAIT if total is None else min(total, ERROR_BODY_WAIT)})
     )
     content = b""
     with Stream[bytes](engine) as chunks, suppress(StreamError):
         for token in tokens:
             engine.follow(token)
         for chunk in chunks:
-            content = (content + chunk)[:_BODY_SIZE]
-            if len(content) == _BODY_SIZE:
+            content = (content + chunk)[:ERROR_BODY_SIZE]
+            if len(content) == ERROR_BODY_SIZE:
                 break
     return content
 

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
 from typing import Any, TypeVar
 
+from .._core.clock import NEVER
 from .._core.sources import QUIET, Aside, Callback, Filter, Quiet, Source, WithAsides
+from .._errors import EventTooLarge, IncompleteStream, InvalidJson, cut_short, drop_frames
 from .._formats.lines import Parser, size_limit
-from .._formats.sniff import Sniffer
+from .._formats.ndjson import NdjsonParser
+from .._formats.sniff import ERROR_BODY_SIZE, ERROR_BODY_WAIT, Sniffer
 from .._formats.sse import SseParser
+from .._formats.text import parse_json
 from .._http.status import header
 from .sources import wrong_source
 
 T = TypeVar("T")
+OnInvalid = Callable[[InvalidJson | EventTooLarge], object]
 
 
 class StrayLine(Aside):
@@ -43,22 +50,63 @@ class SseInOrder(SseParser):
         self.has_asides = True
 
 
-class ParsedBody(Filter[T, Any]):
-    """With `items_pass`, the inner source may give parsed items in place of bytes."""
+class NdjsonInOrder(NdjsonParser[Any]):
+    """With `on_invalid`, skips a bad line, and returns a call that reports it among the records."""
 
-    def __init__(self, body: Source[Any], parser: Parser[T], *, items_pass: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        loads: Callable[[str], Any] | None,
+        on_invalid: OnInvalid | None,
+        max_event_size: int | None,
+        flush_last: bool = True,
+    ) -> None:
+        super().__init__(loads=loads or parse_json, max_event_size=max_event_size)
+        self._on_invalid = on_invalid
+        self._flush_last = flush_last
+
+    def finish(self) -> list[Any]:
+        return super().finish() if self._flush_last else []
+
+    def would_drop_json(self) -> bool:
+        return not self._flush_last and bool(self._unfinished.strip())
+
+    def is_inside_json(self) -> bool:
+        return self._flush_last and super().is_inside_json()
+
+    def _bad_line(self, error: InvalidJson | EventTooLarge, items: list[Any]) -> None:
+        if self._on_invalid is None:
+            raise error
+        drop_frames(error)
+        items.append(Callback(self._on_invalid, error))
+        self.has_asides = True
+
+
+class ParsedBody(Filter[T, Any]):
+    """With `items_pass`, the inner source may give parsed items in place of bytes.
+
+    With `sniff`, a body that should be SSE has to show that it is.
+    """
+
+    def __init__(
+        self, body: Source[Any], parser: Parser[T], *, items_pass: bool = False, sniff: bool = True
+    ) -> None:
         super().__init__(body)
+        self.is_event_stream = False
+        """Whether the body has shown that it is one."""
         self._parser = parser
         self._items_pass = items_pass
         self._body_ended = self._flushed = False
         self._sniffer: Sniffer | None = None  # until the body has proved to be an event stream
-        if isinstance(parser, SseParser):
+        if sniff and isinstance(parser, SseParser):
             self._sniffer = Sniffer(header(body.response, "Content-Type"))
 
     def read(self, timeout: float | None) -> list[T] | Quiet | None:
         parser = self._parser
         if parser.error is not None:  # It was held back until the items before it were delivered.
             raise parser.error
+        if self.deadline != NEVER:
+            return self._read_for_the_error(timeout)
         chunks = None if self._body_ended else self._inner.read(timeout)
         if chunks is None:
             return self._finish()
@@ -70,8 +118,8 @@ class ParsedBody(Filter[T, Any]):
                 return self._passed(chunks)
             data = bytes(data)
         self.bytes_read += len(data)
-        if self._sniffer is not None and self._sniffer.feed(data):
-            self._sniffer = None
+        if self._sniffer is not None and not self._sniff(self._sniffer, data):
+            return []
         items = parser.feed(data)
         if parser.error is not None:
             self._inner.close()  # Now, since the error's frames keep a dropped stream alive.
@@ -80,8 +128,33 @@ class ParsedBody(Filter[T, Any]):
     def set_max_event_size(self, size: int | None) -> None:
         self._parser.max_event_size = size_limit(size)
 
+    def known_error(self) -> Exception | None:
+        return self._sniffer.error() if self._sniffer and self._sniffer.refused else None
+
     def _has_backlog(self) -> bool:
         return self._body_ended or self._parser.error is not None
+
+    def _sniff(self, sniffer: Sniffer, data: bytes) -> bool:
+        """Return whether these bytes are worth parsing."""
+        if sniffer.feed(data):
+            self._sniffer, self.is_event_stream = None, True
+        elif sniffer.refused:
+            self.deadline = monotonic() + ERROR_BODY_WAIT
+        return not sniffer.refused
+
+    def _read_for_the_error(self, timeout: float | None) -> list[T] | Quiet:
+        """The body is no event stream. Read on for a little, so that the error can show it."""
+        assert self._sniffer is not None
+        left = self.deadline - monotonic()
+        if left > 0 and len(self._sniffer.body) < ERROR_BODY_SIZE:
+            with suppress(IncompleteStream):
+                chunks = self._inner.read(left if timeout is None else min(timeout, left))
+                if chunks is QUIET:
+                    return QUIET
+                if chunks is not None:
+                    self._sniffer.feed(chunks[0])
+                    return []
+        raise self._sniffer.error()
 
     def _passed(self, items: list[Any]) -> list[T]:
         if not self._items_pass:
@@ -103,8 +176,10 @@ class ParsedBody(Filter[T, Any]):
         if not self._body_ended:
             self._body_ended = True
             if self._sniffer is not None:
-                self._sniffer.finish()
-                self._sniffer = None
+                self.is_event_stream, self._sniffer = self._sniffer.finish(), None
+            if self.response is not None and parser.is_inside_json():
+                # A proxy ends its own body cleanly when the server behind it dies.
+                raise cut_short("the body ends in the middle of a record")
             if parser.is_unterminated():
                 return WithAsides([Unterminated(dropped_json=parser.would_drop_json())])
         elif not self._flushed:

@@ -15,12 +15,12 @@ from .._core.rules import Layer
 from .._core.sources import Source
 from .._core.stream import Stream
 from .._formats.lines import MAX_EVENT_SIZE, LineParser, Parser
-from .._formats.ndjson import NdjsonParser
 from .._formats.sse import SseEvent
 from .._http.body import body_of
 from .._http.socket_guard import guard_of, is_response, raw_of
 from .._http.status import raise_for_status
-from .parsed import ParsedBody, SseInOrder
+from .gzip import GzipFile
+from .parsed import NdjsonInOrder, OnInvalid, ParsedBody, SseInOrder
 from .sources import bytes_source
 
 if TYPE_CHECKING:
@@ -35,25 +35,44 @@ def sse_stream(
     *,
     flush_last: bool = True,
     on_comment: Callable[[str], object] | None = None,
+    gzip: bool = False,
     **options: Unpack[StreamOptions],
 ) -> Stream[SseEvent]:
-    """Read Server-Sent Events from a response, a binary file, bytes or an iterable of bytes."""
+    """Read Server-Sent Events from a response, a binary file, bytes or an iterable of bytes.
+
+    `flush_last=False` drops a last event that lacks its blank line. `on_comment(text)` sees each
+    comment. `gzip=True` reads a body or file that is itself gzipped. `options` are the time limits,
+    `cancel` and `max_event_size`.
+
+    The call raises `HTTPStatusError` unless the status is 2xx. Reading raises a `StreamTimeout`,
+    `IncompleteStream`, `NotAnEventStream`, `EventTooLarge` or `StreamCancelled`.
+    """
     check_callables(on_comment=on_comment)
     parser = SseInOrder(
         flush_last=flush_last, on_comment=on_comment, max_event_size=max_event_size(options)
     )
-    return _read(source, parser, options)
+    return _read(source, parser, options, gzip)
 
 
 @overload
 def ndjson_stream(
-    source: ByteSource, *, loads: None = None, **options: Unpack[StreamOptions]
+    source: ByteSource,
+    *,
+    loads: None = None,
+    on_invalid: OnInvalid | None = None,
+    gzip: bool = False,
+    **options: Unpack[StreamOptions],
 ) -> Stream[Any]: ...
 
 
 @overload
 def ndjson_stream(
-    source: ByteSource, *, loads: Callable[[str], T], **options: Unpack[StreamOptions]
+    source: ByteSource,
+    *,
+    loads: Callable[[str], T],
+    on_invalid: OnInvalid | None = None,
+    gzip: bool = False,
+    **options: Unpack[StreamOptions],
 ) -> Stream[T]: ...
 
 
@@ -61,16 +80,30 @@ def ndjson_stream(
     source: ByteSource,
     *,
     loads: Callable[[str], Any] | None = None,
+    on_invalid: OnInvalid | None = None,
+    gzip: bool = False,
     **options: Unpack[StreamOptions],
 ) -> Stream[Any]:
-    """Read one JSON value for each line that is not blank. `loads` takes the line as a `str`."""
-    check_callables(loads=loads)
-    return _read(source, NdjsonParser(loads=loads, max_event_size=max_event_size(options)), options)
+    """Read one JSON value for each line that is not blank.
+
+    `loads` parses a line, given as a `str`. A bad line raises `InvalidJson`, and one over the size
+    limit `EventTooLarge`. If you pass `on_invalid(error)`, that sees the error instead, and the
+    line is skipped. The source, the other arguments and the other errors are as for `sse_stream`.
+    """
+    check_callables(loads=loads, on_invalid=on_invalid)
+    size = max_event_size(options)
+    parser = NdjsonInOrder(loads=loads, on_invalid=on_invalid, max_event_size=size)
+    return _read(source, parser, options, gzip)
 
 
-def lines_of(source: ByteSource, **options: Unpack[StreamOptions]) -> Stream[str]:
-    """Read lines of text, split at LF alone, with one trailing CR removed."""
-    return _read(source, LineParser(max_event_size=max_event_size(options)), options)
+def lines_of(
+    source: ByteSource, *, gzip: bool = False, **options: Unpack[StreamOptions]
+) -> Stream[str]:
+    """Read lines of text, split at LF alone, with one trailing CR removed.
+
+    The source, `gzip`, the options and the errors are as for `sse_stream`.
+    """
+    return _read(source, LineParser(max_event_size=max_event_size(options)), options, gzip)
 
 
 def max_event_size(options: Mapping[str, Any]) -> int | None:
@@ -87,18 +120,23 @@ def checked_body(response: Any, options: Mapping[str, Any]) -> Source[bytes]:
 
 
 def open_engine(
-    source: object, parser: Parser[Any], options: Mapping[str, Any], *, items_pass: bool = False
+    source: object,
+    parser: Parser[Any],
+    options: Mapping[str, Any],
+    *,
+    items_pass: bool = False,
+    gzip: bool = False,
 ) -> Engine:
     """Return an engine that has no rules yet."""
-    if not is_response(source):
-        return Engine(ParsedBody(bytes_source(source), parser, items_pass=items_pass))
-    engine = Engine(ParsedBody(checked_body(source, options), parser))
-    engine.follow(guard_of(raw_of(source)).token)
+    body = checked_body(source, options) if is_response(source) else bytes_source(source)
+    engine = Engine(ParsedBody(GzipFile(body) if gzip else body, parser, items_pass=items_pass))
+    if is_response(source):
+        engine.follow(guard_of(raw_of(source)).token)
     return engine
 
 
-def _read(source: object, parser: Parser[T], options: Mapping[str, Any]) -> Stream[T]:
+def _read(source: object, parser: Parser[T], options: Mapping[str, Any], gzip: bool) -> Stream[T]:
     check_options(options)
-    engine = open_engine(source, parser, options)
+    engine = open_engine(source, parser, options, gzip=gzip)
     engine.add_rules(Layer(options, GENERIC))
     return Stream(engine)

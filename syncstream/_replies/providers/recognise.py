@@ -36,7 +36,7 @@ _UNSTREAMED_GEMINI = Format("non-streaming Gemini", "call :streamGenerateContent
 _BODIES = [
     (re.compile(r'\[\s*(\{\s*("(candidates|usageMetadata|promptFeedback)"|$)|$)'), _GEMINI_ARRAY),
     (re.compile(r'\{\s*"(candidates|promptFeedback)"'), _UNSTREAMED_GEMINI),
-    (re.compile(r'\{.*"created_at":\s*"', re.S), OLLAMA),
+    (re.compile(r'\{.{,200}"created_at":\s*"', re.S), OLLAMA),
     (re.compile(r'\{(?!\s*"(error|type":\s*"error))'), _UNSTREAMED),
 ]
 _PING = re.compile("ping|pong|alive|heartbeat", re.I)
@@ -87,5 +87,5 @@ def unknown_format(sample: str, expected: Format) -> WrongFormat:
 
 def advice_for_body(start: str) -> str | None:
     """Say what to do about a body that starts like this, where a reply's events were expected."""
-    found = next((found for pattern, found in _BODIES if pattern.match(start)), None)
+    found = next((found for pattern, found in _BODIES if pattern.match(start.strip())), None)
     return found and f"it looks like the {found.name} format: {found.cure}"
