@@ -27,7 +27,7 @@ from ._errors import (
     TotalTimeout,
     WrongFormat,
 )
-from ._feeds.subscription import sse_stream_reconnecting
+from ._feeds.subscription import Subscription, ndjson_stream_reconnecting, sse_stream_reconnecting
 from ._formats.lines import LineParser
 from ._formats.ndjson import NdjsonParser
 from ._formats.sse import SseEvent, SseParser, encode_sse
@@ -93,6 +93,7 @@ __all__ = [
     "StreamOptions",
     "StreamStats",
     "StreamTimeout",
+    "Subscription",
     "ToolCall",
     "TotalTimeout",
     "WrongFormat",
@@ -114,6 +115,7 @@ __all__ = [
     "lines_of",
     "merge_streams",
     "ndjson_stream",
+    "ndjson_stream_reconnecting",
     "ollama_stream",
     "open_stream",
     "openai_chat_stream",

@@ -98,7 +98,7 @@ class World:
         """Return a subscription and its source, which redials while it has a `CONNECT` left."""
         source = self.source(*steps)
 
-        def dialer(target, policy, limits, *rest):
+        def dialer(target, policy, cursor, new_parser, limits):
             source.connected = Connected(limits, timeout)
             return source
 

@@ -32,10 +32,11 @@ print("ran")
 
 
 def respond(request):
-    if "Last-Event-ID" in request.headers:
+    if "Last-Event-ID" in request.headers or request.path == "/changes?since=1":
         return Script(status=204)
     bodies = {
         "/events": b'retry: 1\nid: 1\ndata: {"n": 1}\n\n',
+        "/changes?since=0": b'{"seq": 1}\n',
         "/records": b'{"type": "heartbeat"}\n{"type": "end"}\n',
         "/v1/chat/completions": SAMPLES["openai-chat"].whole,
         "/v1/messages": SAMPLES["anthropic"].whole,

@@ -113,7 +113,7 @@ def test_any_id_is_sent_back_as_utf8(serve, id, sent):
 
 def test_servers_retry_and_retry_after_set_the_waits(serve, caplog):
     busy = Script(status=503, headers={"Retry-After": "1"})
-    server = serve(Script("retry: 200\n\n"), busy, Script(A), Script(status=404))
+    server = serve(Script("id: 1\nretry: 200\n\n"), busy, Script(A), Script(status=404))
     stream, seen = follow(server, params={"key": "secret"})
     with caplog.at_level(logging.INFO, "syncstream"):
         events, error = drain(stream, HTTPStatusError)

@@ -22,7 +22,7 @@ from .._errors import (
     ProviderError,
     StreamError,
 )
-from .._feeds.backoff import wrapped_errors
+from .._feeds.healing import wrapped_errors
 from .._feeds.subscription import sse_stream_reconnecting
 from .._formats.sse import SseEvent
 from .._formats.text import dump_json, printable

@@ -53,25 +53,31 @@ from .judge import Judge
 from .outcome import Cause, Outcome, Stop
 from .rules import Layer, View
 from .sources import QUIET, Quiet, Selectable, Source, Wake
+from .tally import Tally
 from .threads import run_hooks
 from .timer import LATE_READS, Timer
 
 
 class Engine:
-    def __init__(self, source: Source[Any], quiet_token: CancelToken | None = None) -> None:
+    def __init__(
+        self,
+        source: Source[Any],
+        *,
+        tally: Tally | None = None,
+        quiet_token: CancelToken | None = None,
+    ) -> None:
         """`quiet_token` is a subscription's own, which ends it as `close()` does."""
         self.source = source
         self.outcome = Outcome(source)
         self.started_at = monotonic()
         self._timer = Timer(self.outcome)
-        self.intake = Intake(self._timer)
+        self.intake = Intake(self._timer, tally or Tally())
         self._quiet_token = quiet_token
         self._tokens: list[CancelToken] = []  # They are kept alive, since one may be a timer.
         # The read claim is an entry in this dict. Unlike a lock it shows who holds it, so a reader
         # that Ctrl-C interrupts just as it takes or releases the claim can tell which happened.
         self._claim: dict[None, object] = {}
         self._done = False
-        self._dropped = False
         self._conclusion: Stop | Exception | None = None  # what an ending came to
         self._report: tuple[Stop | Exception, TracebackType | None] | None = None
 
@@ -126,7 +132,7 @@ class Engine:
         if stopping or intake.arrived or intake.judge.queue or not self._try(intake.look_for_end):
             wake()
             return None, NEVER
-        return self.source.watch(wake), self._timer.wait(monotonic())
+        return self.source.watch(wake), min(self._timer.wait(monotonic()), self.source.deadline)
 
     def pause(self) -> None:
         """The caller has stopped waiting, although the latest read came back empty."""
@@ -143,11 +149,6 @@ class Engine:
         """
         self.outcome.halt(IncompleteStream(f"the stream was interrupted by {type(error).__name__}"))
         self._clean_up_if_unclaimed()
-
-    def dropped(self, count: int) -> None:
-        """Items that were taken for a batch will not be delivered, as the stream has halted."""
-        self.intake.disown(count)
-        self._dropped |= count > 0
 
     def error(self) -> Exception | None:
         """Once the stream is over, return what to raise, or `None` for a quiet end."""
@@ -206,7 +207,9 @@ class Engine:
     def _read_source(self, until: float) -> bool:
         """Read once, and return whether anything happened."""
         intake, timer, outcome = self.intake, self._timer, self.outcome
-        if (intake.has_reply or intake.rules.finishing) and not self._try(intake.look_for_end):
+        if (intake.tally.has_reply or intake.rules.finishing) and not self._try(
+            intake.look_for_end
+        ):
             return True
         draining = outcome.draining
         timeout = 0 if draining else timer.begin_read(until)
@@ -220,7 +223,7 @@ class Engine:
             intake.receive(items)
         elif items is None or draining:
             self._source_ended(None)
-        elif connection_timeout := timer.nothing_came(intake.delivered):
+        elif connection_timeout := timer.nothing_came(intake.tally.delivered):
             self._source_ended(connection_timeout)
         else:
             return outcome.draining
@@ -279,7 +282,7 @@ class Engine:
             return cause
         if known := self.source.known_error():
             return known
-        error = self._timer.clock.error(cause, self.intake.delivered)
+        error = self._timer.clock.error(cause, self.intake.tally.delivered)
         if (message := self.intake.rules.message(cause)) is not None:
             error.args = (message,)
         return error
@@ -287,7 +290,7 @@ class Engine:
     def _make_report(self) -> tuple[Stop | Exception, TracebackType | None]:
         cause: Cause | None = self._conclusion
         # A halt after a good ending matters only if it has dropped something.
-        dropped = self._dropped or (self.outcome.halted and self.intake.judge.queue)
+        dropped = self.outcome.halted and (self.intake.judge.queue or self.intake.tally.held)
         if cause is None or (cause is Stop.END and dropped):
             cause = self._explained(self.outcome.halt_cause)
         if self._is_quiet_cancel(cause):
@@ -302,7 +305,7 @@ class Engine:
     def _is_quiet_cancel(self, cause: Cause) -> bool:
         """Stopping a subscription is routine, but a reply on it would be half an answer."""
         token = self._quiet_token
-        if token is None or not token.cancelled or self.intake.has_reply:
+        if token is None or not token.cancelled or self.intake.tally.has_reply:
             return False
         return isinstance(cause, StreamCancelled) and cause.reason is token.reason
 

@@ -11,6 +11,7 @@ from .clock import NEVER, Clock
 from .judge import Judge, Wait
 from .rules import ITEMS, Layer, Rules
 from .sources import Aside, Callback, Connected, has_items
+from .tally import Tally
 from .timer import Timer
 
 
@@ -22,49 +23,34 @@ class Intake:
     When there is nothing to ask, a read's items go straight to the judge's queue.
     """
 
-    def __init__(self, timer: Timer) -> None:
+    def __init__(self, timer: Timer, tally: Tally) -> None:
         self.rules = Rules()
-        self.judge = self._plain = Judge()
-        self.ready = self._plain.queue
-        """The plain judge's queue, which a handle may pop from. It stays empty under a reply."""
+        self.tally = tally
+        self.judge = Judge(tally.ready)
         self.arrived: deque[Any] = deque()
         self.first_arrival: float | None = None
         self._timer = timer
-        self._count = 0  # of the items that have gone to a judge
         self._asks = False
         self._wait: Wait | None = None  # the reply's, as last given to the clock
-
-    @property
-    def has_reply(self) -> bool:
-        return self.judge is not self._plain
-
-    @property
-    def delivered(self) -> int:
-        """The number of items that have been taken, or that a reply has read."""
-        return self._count - len(self.ready)
-
-    def disown(self, count: int) -> None:
-        """Items that were taken will never reach the caller."""
-        if not self.has_reply:
-            self._count -= count
 
     def configure(self, rules: Rules, reply: Judge | None) -> None:
         self.rules = rules
         self.judge = reply or self.judge
         self.judge.grace = rules.passed_grace()
-        self._asks = self.has_reply or bool(rules.asking)
+        self.tally.has_reply |= reply is not None
+        self._asks = self.tally.has_reply or bool(rules.asking)
         if self._asks:  # The newcomer must see the items that are waiting, too.
-            self._count -= len(self.ready)
-            self.arrived.extendleft(reversed(self.ready))
-            self.ready.clear()
+            self.tally.judged -= len(self.tally.ready)
+            self.arrived.extendleft(reversed(self.tally.ready))
+            self.tally.ready.clear()
 
     def receive(self, items: list[Any]) -> None:
         """Take the result of a read."""
         if self.first_arrival is None and has_items(items):
             self.first_arrival = monotonic()
         if items and type(items) is list and not self._asks:
-            self._count += len(items)
-            self.ready.extend(items)
+            self.tally.judged += len(items)
+            self.tally.ready.extend(items)
             self._timer.progress()
         else:
             self.arrived += items
@@ -96,7 +82,7 @@ class Intake:
                 self._begin_grace(layer, since)
 
     def _add(self, item: Any) -> bool:
-        self._count += 1
+        self.tally.judged += 1
         return self.judge.add(item)
 
     def _ask(self, item: Any) -> bool:

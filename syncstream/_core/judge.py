@@ -24,8 +24,8 @@ class Judge:
     A reply puts one of its own in this one's place. The engine calls a judge under the read claim.
     """
 
-    def __init__(self) -> None:
-        self.queue: deque[Any] = deque()
+    def __init__(self, queue: deque[Any]) -> None:
+        self.queue = queue
         """What has been judged and not yet delivered."""
         self.wait: Wait | None = None
         """This is a new object whenever the wait should start afresh."""

@@ -17,6 +17,7 @@ from .poller import Poller
 from .rules import Layer
 from .sources import QUIET, Callback, Quiet, Source, Wake, WithAsides, aborted
 from .stream import Stream, engine_of
+from .tally import Tally
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -70,7 +71,8 @@ def merge_streams(
     members = [_Member(key, stream) for key, stream in pairs]
     if len({member.engine for member in members}) < len(members):
         raise ValueError("a stream can be merged only once, and a reply's iterators count as one")
-    engine = Engine(MergeSource(members, on_error))
+    source = MergeSource(members, on_error)
+    engine = Engine(source, tally=source.tally)
     engine.add_rules(Layer(options))
     return Stream(engine)
 
@@ -103,6 +105,8 @@ class MergeSource(Source[Any]):
     def __init__(
         self, members: list[_Member], on_error: Callable[[Any, Exception], object] | None
     ) -> None:
+        self.tally = Tally()
+        self._taken = 0
         self._members = members
         self._on_error = on_error
         self._poller = poller = Poller()
@@ -189,6 +193,9 @@ class MergeSource(Source[Any]):
             return self._retire(number, items)
         if got is not QUIET:
             items.append((member.key, got[0]))
+            self._taken += 1
+            if (tally := member.engine.intake.tally).follows_merges:
+                tally.lend(self.tally, self._taken)
         socket, deadline = member.engine.watch(self._wakers[number])
         self._poller.watch(number, socket)
         # A deadline mostly moves later, and then the entry in the heap is left to come due early.

@@ -40,7 +40,7 @@ class Stream(Iterator[T]):
         self._engine = engine
         self._view = view
         self._outcome = engine.outcome
-        self._ready = engine.intake.ready
+        self._ready = engine.intake.tally.ready
 
     @property
     def response(self) -> Any:
@@ -53,7 +53,7 @@ class Stream(Iterator[T]):
         engine = self._engine
         first = engine.intake.first_arrival
         wait = None if first is None else first - engine.started_at
-        return StreamStats(engine.intake.delivered, engine.source.bytes_read, wait)
+        return StreamStats(engine.intake.tally.delivered, engine.source.bytes_read, wait)
 
     def __next__(self) -> T:
         item: T
@@ -108,25 +108,25 @@ class Stream(Iterator[T]):
         return f"<Stream {self._engine.describe()}: {events:,} events, {size:,} bytes>"
 
     def _next_batch(self, max_items: int, max_wait: float | None) -> list[T]:
-        engine, batch = self._engine, list[T]()
+        engine, tally, batch = self._engine, self._engine.intake.tally, list[T]()
         until = NEVER
         try:
             while isinstance(more := engine.read(self._view, until, max_items - len(batch)), list):
                 until = until if batch else _deadline(max_wait)
                 batch += more
+                tally.held += len(more)
                 if len(batch) == max_items or (max_wait and until <= monotonic()):
                     break
         except BaseException as error:
             if batch or not isinstance(error, Exception):
                 engine.interrupted(error)  # The stream must not go on without these items.
-                engine.dropped(len(batch))
             raise
-        if batch and not self._outcome.halted:
-            engine.pause()
-            return batch
-        engine.dropped(len(batch))
-        engine.raise_error()
-        raise StopIteration
+        if not batch or self._outcome.halted:
+            engine.raise_error()
+            raise StopIteration
+        engine.pause()
+        tally.held = 0
+        return batch
 
 
 def engine_of(stream: Stream[Any]) -> tuple[Engine, View]:

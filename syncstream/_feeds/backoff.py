@@ -2,24 +2,22 @@
 
 import logging
 import random
-import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-import requests
-import urllib3
-
-from .._core.failures import is_network_failure
+from .._core.defaults import check_seconds
+from .._core.options import check_callables
 from .._errors import HTTPStatusError
+from .healing import can_heal
 
-_HEALING_STATUSES = (408, 425, 429)
-_BROKEN_HANDSHAKE = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError, ConnectionError)
+ShouldReconnect = Callable[[Exception | None, int], object]
+OnReconnect = Callable[[Exception | None, int, float], object]
 
 log = logging.getLogger("syncstream")
 
 
 class Backoff(NamedTuple):
-    reconnect_delay: float
+    first_delay: float
     max_delay: float
     jitter: float
 
@@ -29,12 +27,16 @@ class Backoff(NamedTuple):
         retry_ms: int | None = None,
         retry_after: float | None = None,
         chance: Callable[[], float] = random.random,
+        refusals: int = 0,
     ) -> float:
-        """Return the seconds to wait before `attempt`, which counts from 1."""
-        if retry_ms:
-            delay = retry_ms / 1000
-        else:
-            delay = self.reconnect_delay * 2.0 ** min(attempt - 1, 1000)  # 2.0 ** 1024 overflows
+        """Return the seconds to wait before `attempt`, which counts from 1.
+
+        A server's `retry_ms` replaces our own delay. It doubles only for `refusals`, the requests
+        in a row that have failed, since a server that accepts each one means what it says.
+        """
+        first = retry_ms / 1000 if retry_ms else self.first_delay
+        doublings = refusals if retry_ms else attempt - 1
+        delay = first * 2.0 ** min(doublings, 100)  # Far more would overflow.
         delay = min(max(delay, retry_after or 0), self.max_delay)
         return delay * (1 + self.jitter * chance())
 
@@ -44,57 +46,60 @@ class Policy:
 
     def __init__(
         self,
-        backoff: Backoff,
-        max_retries: int | None,
-        should_reconnect: Callable[[Exception | None, int], object] | None,
-        on_reconnect: Callable[[Exception | None, int, float], object] | None,
+        reconnect_delay: float = 3,
+        max_delay: float = 60,
+        max_retries: int | None = None,
+        jitter: float = 0,
+        should_reconnect: ShouldReconnect | None = None,
+        on_reconnect: OnReconnect | None = None,
     ) -> None:
-        self.backoff = backoff
-        self.attempt = 0
+        check_callables(should_reconnect=should_reconnect, on_reconnect=on_reconnect)
+        check_seconds("reconnect_delay", reconnect_delay, optional=False)
+        check_seconds("max_delay", max_delay, optional=False)
+        if not jitter >= 0:
+            raise ValueError(f"jitter must be a fraction of zero or more, not {jitter}")
+        if max_retries is not None and not max_retries >= 0:
+            raise ValueError(f"max_retries must be zero or more, or None, not {max_retries}")
         self.retry_ms: int | None = None
+        """The server's latest `retry` field."""
+        self._backoff = Backoff(reconnect_delay, max_delay, jitter)
         self._max_retries = max_retries
-        self._should_reconnect = should_reconnect or (lambda error, _: can_heal(error))
+        self._should_reconnect = should_reconnect
         self._on_reconnect = on_reconnect
+        self._attempt = self._refusals = 0
 
-    def next_delay(self, error: Exception | None, name: str) -> float | None:
+    def accepted(self, *, was_useful: bool, open_for: float) -> None:
+        """The connection that has ended was one that the server had accepted."""
+        self._refusals = 0
+        if was_useful or open_for >= self._backoff.max_delay > 0:
+            self._attempt = 0
+
+    def refused(self) -> None:
+        """The request failed, or the server answered it with an error."""
+        self._refusals += 1
+
+    def next_delay(self, error: Exception | None, name: str, *, repeatable: bool) -> float | None:
         """Return the wait before the next attempt, or `None` to give up."""
-        self.attempt += 1
-        if self._max_retries is not None and self.attempt > self._max_retries:
+        self._attempt = attempt = self._attempt + 1
+        if self._max_retries is not None and attempt > self._max_retries:
             return None
-        if not self._should_reconnect(error, self.attempt):
+        judge = self._should_reconnect
+        if not (judge(error, attempt) if judge else repeatable and can_heal(error)):
             return None
         retry_after = error.retry_after if isinstance(error, HTTPStatusError) else None
-        delay = self.backoff.delay(self.attempt, self.retry_ms, retry_after)
+        delay = self._backoff.delay(attempt, self.retry_ms, retry_after, refusals=self._refusals)
         log.log(
             logging.INFO if error is None else logging.WARNING,
             "the stream from %s %s; reconnecting in %.3g s (attempt %d)",
-            *(name, _describe(error), delay, self.attempt),
+            *(name, describe(error), delay, attempt),
         )
         if self._on_reconnect is not None:
-            self._on_reconnect(error, self.attempt, delay)
+            self._on_reconnect(error, attempt, delay)
         return delay
 
 
-def _describe(error: Exception | None) -> str:
+def describe(error: Exception | None) -> str:
     """Name an error without its message, which in requests' errors holds the URL's query."""
     if isinstance(error, HTTPStatusError):
         return f"failed with HTTP {error.status_code}"
     return "ended" if error is None else f"failed with {type(error).__name__}"
-
-
-def can_heal(error: Exception | None) -> bool:
-    """The default judgement on what ended a connection. `None` is a clean end."""
-    if isinstance(error, HTTPStatusError):
-        return error.status_code in _HEALING_STATUSES or 500 <= error.status_code < 600
-    if isinstance(error, (requests.exceptions.SSLError, urllib3.exceptions.SSLError, ssl.SSLError)):
-        # A server that restarts in mid-handshake comes back; a bad certificate stays bad.
-        return any(isinstance(cause, _BROKEN_HANDSHAKE) for cause in wrapped_errors(error))
-    return error is None or is_network_failure(error)
-
-
-def wrapped_errors(error: object) -> Iterator[BaseException]:
-    """Follow what requests and urllib3 wrapped, down to the first error."""
-    while isinstance(error, BaseException):
-        yield error
-        inner = (getattr(error, "reason", None), *error.args, error.__cause__)
-        error = next((e for e in inner if isinstance(e, BaseException)), None)

@@ -8,44 +8,81 @@ from time import monotonic
 from typing import Any
 
 from .._core.cancel import CancelToken
+from .._core.clock import NEVER
 from .._core.sources import Connected, Quiet, Selectable, Source, Wake, WithAsides, has_items
 from .._core.threads import ThreadSource
-from .._errors import StreamCancelled, StreamError
-from .._formats.lines import size_limit
-from .._http.status import status_of
-from .._readers.parsed import ParsedBody, SseInOrder
+from .._errors import NotAnEventStream, StreamCancelled, StreamError, cut_short, drop_frames
+from .._formats.lines import Parser, size_limit
+from .._formats.sniff import media_type
+from .._formats.sse import SseParser
+from .._http.status import header, read_start, status_of
+from .._readers.parsed import ParsedBody
 from .._readers.plain import checked_body, max_event_size
-from .backoff import Policy
+from .backoff import Policy, log
+from .cursor import Cursor
+from .healing import never_ran
 from .target import Target
+
+NewParser = Callable[[Any, int | None], Parser[Any]]
+"""Makes a connection's parser, from the position that it resumes at and the size limit."""
 
 
 class _Dial:
     """One wait and one request. It runs on a thread, so that a poll comes back on time."""
 
-    def __init__(self, target: Target, last_event_id: str, delay: float) -> None:
+    def __init__(self, target: Target, position: Any, delay: float) -> None:
         self.response: Any = None
-        self.taken = False
-        """Whether the reader has the body, and so will close it."""
         self._target = target
-        self._last_event_id = last_event_id
+        self._position = position
         self._delay = delay
         self._abandoned = CancelToken()
+        self._body: Source[bytes] | None = None
+        self._discarded = False
 
     def __iter__(self) -> Iterator[Source[bytes]]:
         """Yield the body, or nothing if the server says that there is no more."""
         self._abandoned.wait(self._delay)
-        self.response = self._target.connect(self._last_event_id, self._abandoned)
+        self.response = self._target.connect(self._position, self._abandoned)
         body = checked_body(self.response, {"cancel": self._abandoned})
-        try:
-            if status_of(self.response) != 204:
-                yield body
-        finally:
-            if not self.taken:
-                body.close()
+        if (status := status_of(self.response)) in (202, 205):
+            text = read_start(body, None, self._abandoned).decode("utf-8", "replace")
+            raise NotAnEventStream(f"the server answered {status}, and opened no stream", body=text)
+        self._body = body  # This is stored before the flag is read, so one side always closes it.
+        if status == 204 or self._discarded:
+            body.close()
+        else:
+            yield body
+
+    def discard(self) -> None:
+        """Close a body that has come, or will, and that nobody is going to take."""
+        self._discarded = True
+        if self._body is not None:
+            self._body.close()
 
     def abandon(self, thread: threading.Thread) -> bool:
         self._abandoned.cancel()
         return True
+
+
+class _Connection:
+    """A request that the server accepted, and what has come of it."""
+
+    def __init__(self, body: Source[bytes], parser: Parser[Any], start: Any, *, trusted: bool):
+        """If the feed is `trusted`, a body that calls itself SSE is not asked to prove it."""
+        self.type = media_type(header(body.response, "Content-Type"))
+        sniff = not (trusted and self.type == "text/event-stream")
+        self.source = ParsedBody(body, parser, sniff=sniff)
+        self.parser = parser
+        self.start = start
+        self.opened_at = monotonic()
+        self.had_items = False
+
+    def judge_end(self, error: Exception | None) -> Exception | None:
+        """Return what really ended this connection."""
+        is_a_feed = self.had_items or self.source.is_event_stream
+        if error is None and self.type == "text/html" and not is_a_feed:
+            return NotAnEventStream("the server sent an HTML page and no stream; check the URL")
+        return self.source.known_error() or error
 
 
 class Dialer(Source[Any]):
@@ -55,23 +92,23 @@ class Dialer(Source[Any]):
         self,
         target: Target,
         policy: Policy,
+        cursor: Cursor,
+        new_parser: NewParser,
         options: Mapping[str, Any],
-        last_event_id: str,
-        on_comment: Callable[[str], object] | None,
     ) -> None:
         """`options` holds the wait limits of each connection, and `max_event_size`."""
         self._target = target
         self._policy = policy
+        self._cursor = cursor
+        self._new_parser = new_parser
         self._limits = {name: value for name, value in options.items() if name.endswith("_timeout")}
-        self._max_event_size = max_event_size(options)
-        self._on_comment = on_comment
-        self._parser = self._new_parser(last_event_id)
+        self._max_event_size = size_limit(max_event_size(options))
         self._current: Source[Any] | None = None  # Nothing is sent before the first read.
+        self._connection: _Connection | None = None  # `None` between connections
         self._dial: _Dial | None = None
-        self._opened_at: float | None = None  # `None` between connections
-        self._had_items = False
         self._earlier_response: Any = None
         self._earlier_bytes = 0
+        self._has_warned = False
         self._aborted = False
 
     @property
@@ -83,40 +120,49 @@ class Dialer(Source[Any]):
     def bytes_read(self) -> int:  # type: ignore[override]
         return self._earlier_bytes + (0 if self._current is None else self._current.bytes_read)
 
+    @property
+    def deadline(self) -> float:  # type: ignore[override]
+        return NEVER if self._current is None else self._current.deadline
+
     def read(self, timeout: float | None) -> list[Any] | Quiet | None:
         items = (self._current or self._begin_dial(0)).read(timeout)
-        if not (isinstance(items, list) and items):
+        if not isinstance(items, list):
             return items
-        if self._opened_at is not None:
-            self._had_items = self._had_items or has_items(items)
+        if (connection := self._connection) is None:
+            return self._connected(items[0])
+        connection.had_items = connection.had_items or has_items(items)
+        if self._cursor.cursor_of is None and isinstance(connection.parser, SseParser):
+            self._cursor.follow_ids(items, connection.parser.last_event_id)
             return items
-        assert self._dial is not None
-        self._dial.taken = True
-        body = ParsedBody(items[0], self._parser)
-        self._opened_at, self._had_items = monotonic(), False
-        self._switch_to(body)
-        return WithAsides([Connected(self._limits, body.socket_timeout)])
+        return self._cursor.follow_items(items)
 
     def watch(self, wake: Wake) -> Selectable | None:
         return (self._current or self._begin_dial(0)).watch(wake)
 
     def redial(self, error: Exception | None) -> bool:
-        opened_at, self._opened_at = self._opened_at, None
-        if isinstance(error, StreamCancelled) or (opened_at is None and error is None):
+        connection, self._connection = self._connection, None
+        if isinstance(error, StreamCancelled) or (connection is None and error is None):
             return False  # With no connection and no error, the server has answered 204.
-        if opened_at is not None and not isinstance(error, (StreamError, type(None))):
+        if connection is None:
+            self._policy.refused()
+        elif isinstance(error, StreamError | None):
+            error = connection.judge_end(error)
+            self._learn_from(connection)
+        else:
             return False  # This is no failure of the connection, but a signal or a bug.
-        parser, policy = self._parser, self._policy
-        if opened_at is not None:
-            stayed_open = monotonic() - opened_at >= policy.backoff.max_delay > 0
-            if self._had_items or parser.had_id or stayed_open:
-                policy.attempt = 0
-        if parser.retry is not None:
-            policy.retry_ms = parser.retry
-        if (delay := policy.next_delay(error, self._target.name)) is None:
+
+        can_resume = self._cursor.parsed is not None
+        repeatable = can_resume or self._target.sent_get or (not connection and never_ran(error))
+        if error is None and not repeatable and connection and connection.parser.is_unterminated():
+            error = cut_short("the body ends in the middle of an item")
+        delay = self._policy.next_delay(error, self._target.name, repeatable=repeatable)
+        if delay is None:
+            if error is not None:
+                raise error
             return False
-        _drop_frames(error)
-        self._parser = self._new_parser(parser.last_event_id)
+        if connection is not None and not can_resume:
+            self._warn_of_a_gap()
+        drop_frames(error)
         self._begin_dial(delay)
         return True
 
@@ -131,22 +177,44 @@ class Dialer(Source[Any]):
     def close(self) -> None:
         if self._current is not None:
             self._current.close()
+        if self._dial is not None and self._connection is None:
+            self._dial.discard()
         self._target.close()
 
     def set_max_event_size(self, size: int | None) -> None:
-        self._max_event_size = self._parser.max_event_size = size_limit(size)
+        self._max_event_size = size_limit(size)
+        if self._current is not None:
+            self._current.set_max_event_size(size)
 
-    def _new_parser(self, last_event_id: str) -> SseInOrder:
-        return SseInOrder(
-            flush_last=False,  # The server will send an unfinished event again.
-            on_comment=self._on_comment,
-            last_event_id=last_event_id,
-            max_event_size=self._max_event_size,
-        )
+    def _connected(self, body: Source[bytes]) -> list[Any]:
+        start = self._cursor.parsed
+        parser = self._new_parser(start, self._max_event_size)
+        self._connection = _Connection(body, parser, start, trusted=self._cursor.tally.judged > 0)
+        self._switch_to(self._connection.source)
+        return WithAsides([Connected(self._limits, body.socket_timeout)])
+
+    def _learn_from(self, connection: _Connection) -> None:
+        parser, useful = connection.parser, connection.had_items
+        if isinstance(parser, SseParser):
+            useful |= parser.had_id
+            if parser.retry is not None:
+                self._policy.retry_ms = parser.retry
+        if self._cursor.cursor_of is not None:  # A server may greet every connection.
+            useful = self._cursor.parsed != connection.start
+        self._policy.accepted(was_useful=useful, open_for=monotonic() - connection.opened_at)
+
+    def _warn_of_a_gap(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "the stream from %s has given no position to resume from, so events may have been "
+                "missed; if the position is in the data, pass cursor_of",
+                self._target.name,
+            )
 
     def _begin_dial(self, delay: float) -> Source[Any]:
         self._earlier_response = self.response
-        self._dial = dial = _Dial(self._target, self._parser.last_event_id, delay)
+        self._dial = dial = _Dial(self._target, self._cursor.parsed, delay)
         source = ThreadSource(dial, interrupt=dial.abandon)
         self._switch_to(source)
         return source
@@ -158,10 +226,3 @@ class Dialer(Source[Any]):
         if before is not None:
             self._earlier_bytes += before.bytes_read
             before.close()
-
-
-def _drop_frames(error: BaseException | None) -> None:
-    """A handled error's frames would keep a dropped subscription open until a collection."""
-    while error is not None and error.__traceback__ is not None:
-        error.__traceback__ = None
-        error = error.__cause__ or error.__context__

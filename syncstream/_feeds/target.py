@@ -1,7 +1,8 @@
-"""Sending a subscription's requests."""
+"""Sending a subscription's requests, and finding out which method they used."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,12 @@ import requests
 from requests.structures import CaseInsensitiveDict
 
 from .._core.cancel import CancelToken
+from .._core.defaults import check_seconds
+from .._errors import ResponseTimeout
 from .._http.attempt import Attempt
+from .._http.internals import method_being_sent
 from .._http.open import new_session, open_stream
 from .._http.status import public_url
-
-Connect = Callable[[dict[str, str]], requests.Response]
 
 _REQUESTS_KWARGS = {
     *("params", "data", "json", "files", "headers", "cookies", "auth", "hooks"),
@@ -23,15 +25,12 @@ _BLANKS = bytes(range(33))  # HTTP strips these from a value's ends, and request
 
 
 class Target:
-    """A URL or the caller's function, and what goes with each request to it."""
+    """A URL to GET, or the caller's function, which is given the cursor."""
 
-    def __init__(
-        self,
-        target: str | Connect,
-        session: requests.Session | None,
-        timeout: float | None,
-        kwargs: dict[str, Any],
-    ) -> None:
+    def __init__(self, target: str | Callable[[Any], requests.Response], kwargs: dict[str, Any]):
+        """`kwargs` holds `session`, `response_timeout` and the arguments for requests."""
+        session, self._timeout = kwargs.pop("session"), kwargs.pop("response_timeout")
+        check_seconds("response_timeout", self._timeout)
         if callable(target):
             if unused := [*kwargs, *(["session"] if session else [])]:
                 raise TypeError(f"{unused[0]} has no effect on the requests of a connect function")
@@ -40,39 +39,86 @@ class Target:
         elif session is None and (unknown := kwargs.keys() - _REQUESTS_KWARGS):
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         self.name = public_url(target)
+        self.sent_get = True
+        """Whether the latest request was a GET, or the caller's function sent none at all."""
         self._target = target
-        self._timeout = timeout
         self._headers = CaseInsensitiveDict(kwargs.pop("headers", None) or {})
-        given = self._headers.pop("Last-Event-ID", None) or ""
-        self.initial_id: str = given.decode() if isinstance(given, bytes) else given
         self._kwargs = kwargs
+        self._has_seen_a_method = False
         # One session throughout, so that a load balancer's cookie outlives a connection.
         self._own_session = None if session or callable(target) else new_session()
         self._session = session or self._own_session
 
-    def connect(self, last_event_id: str, cancel: CancelToken) -> requests.Response:
-        headers = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
-        if id := last_event_id.encode().strip(_BLANKS):
-            headers["Last-Event-ID"] = id.decode("latin-1")  # which http.client sends as the bytes
-        target = self._target
-        if callable(target):
-            response: requests.Response = Attempt().run(
-                lambda: target(headers), self._timeout, cancel
-            )
-            return response
-        # None takes a stale id out of the session's headers.
-        merged = CaseInsensitiveDict({"Last-Event-ID": None, **headers})
-        merged.update(self._headers)
-        return open_stream(
-            "GET",
-            target,
-            session=self._session,
-            response_timeout=self._timeout,
-            cancel=cancel,
-            headers=merged,
-            **self._kwargs,
-        )
+    def connect(self, cursor: Any, cancel: CancelToken) -> requests.Response:
+        if callable(self._target):
+            return self._call(self._target, self._argument(cursor), cancel)
+        headers = self._headers_for(cursor)
+        headers.update(self._headers)
+        options = {"session": self._session, "response_timeout": self._timeout, "cancel": cancel}
+        return open_stream("GET", self._target, headers=headers, **options, **self._kwargs)
 
     def close(self) -> None:
         if self._own_session is not None:
             self._own_session.close()
+
+    def _argument(self, cursor: Any) -> Any:
+        return cursor
+
+    def _headers_for(self, cursor: Any) -> CaseInsensitiveDict[Any]:
+        return CaseInsensitiveDict({"Cache-Control": "no-cache"})
+
+    def _call(
+        self, function: Callable[[Any], Any], argument: Any, cancel: CancelToken
+    ) -> requests.Response:
+        attempt, workers = Attempt(), []
+
+        def send() -> Any:
+            workers.append(threading.get_ident())
+            return function(argument)
+
+        try:
+            response: requests.Response = attempt.run(send, self._timeout, cancel)
+        except Exception as error:
+            method = attempt.method or _method_of(getattr(error, "response", None), error)
+            if method is None and workers and isinstance(error, ResponseTimeout):
+                # The worker is still inside the request, which is all that there is to go by.
+                fallback = None if self._has_seen_a_method else "unknown"
+                method = method_being_sent(workers[0], if_hidden=fallback)
+            self._note(method)
+            raise
+        self._note(_method_of(response) or attempt.method)
+        if isinstance(url := getattr(response, "url", None), str):
+            self.name = public_url(url)
+        return response
+
+    def _note(self, method: str | None) -> None:
+        if method is not None:
+            self.sent_get, self._has_seen_a_method = method.upper() == "GET", True
+
+
+class SseTarget(Target):
+    """Sends the cursor as `Last-Event-ID`. The caller's function is given the headers to send."""
+
+    def take_initial_id(self) -> str | None:
+        """Return any id among the caller's own headers, which would otherwise go stale there."""
+        given = self._headers.pop("Last-Event-ID", None)
+        return given.decode() if isinstance(given, bytes) else given
+
+    def _argument(self, cursor: Any) -> dict[str, str]:
+        headers = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
+        if cursor is not None and (id := str(cursor).encode().strip(_BLANKS)):
+            headers["Last-Event-ID"] = id.decode("latin-1")  # http.client sends it as the bytes.
+        return headers
+
+    def _headers_for(self, cursor: Any) -> CaseInsensitiveDict[Any]:
+        # None takes a stale id out of the session's headers.
+        return CaseInsensitiveDict({"Last-Event-ID": None, **self._argument(cursor)})
+
+
+def _method_of(response: Any, error: Exception | None = None) -> str | None:
+    """Return the method of the first request behind a response or an error, if it says."""
+    history = getattr(response, "history", None)
+    first = history[0] if isinstance(history, list) and history else response
+    request = getattr(first, "request", None) or getattr(error, "request", None)
+    method = getattr(request, "method", None)
+    return method if isinstance(method, str) else None

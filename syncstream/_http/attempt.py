@@ -45,6 +45,8 @@ class Attempt:
 
     def __init__(self) -> None:
         self.abandoned = CancelToken()
+        self.method: str | None = None
+        """That of the latest request that the worker has begun with `open_stream`."""
         self._guard: SocketGuard | None = None  # the socket that the worker is using
         self._succeeded = False  # whether the latest headers that the worker saw were a 2xx
         self._outcome: dict[str, Any] = {}  # the first setdefault decides who owns the response

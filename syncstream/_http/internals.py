@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import _socket
 import http.client
+import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -204,3 +206,19 @@ def decoder_is_unfinished(raw: Any, outer: Any) -> bool:
         if not ended and raw.tell() and getattr(decoder, "_state", 0) != _GZIP_TRAILING_GARBAGE:
             return True
     return False
+
+
+def method_being_sent(thread: int, *, if_hidden: str | None) -> str | None:
+    """Return the method of the request that requests is sending on another thread, if any.
+
+    Green threads have no frames here, and without the GIL it is not safe to look at any.
+    """
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    if not has_gil or (frame := sys._current_frames().get(thread)) is None:
+        return if_hidden
+    methods = [
+        each.f_locals["request"].method
+        for each, _ in traceback.walk_stack(frame)
+        if each.f_code is requests.Session.send.__code__
+    ]
+    return methods[-1] if methods else None

@@ -14,7 +14,7 @@ from .._core.cancel import CancelToken
 from .._core.defaults import GENERIC, check_seconds
 from .._core.watchdog import LONGEST_WAIT
 from .adapter import StreamAdapter
-from .attempt import Attempt, watch_response
+from .attempt import Attempt, in_flight, watch_response
 from .body import socket_timeout
 from .socket_guard import guard_of, raw_of
 
@@ -57,6 +57,8 @@ def open_stream(
         with new_session() as own:
             return send(own)
 
+    if (outer := in_flight.get()) is not None:
+        outer.method = method
     response: requests.Response = Attempt().run(
         send_alone if session is None else lambda: send(session), response_timeout, cancel
     )

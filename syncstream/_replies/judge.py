@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import deque
 from contextlib import suppress
 from itertools import islice
 from json import JSONDecodeError
@@ -42,7 +43,7 @@ class ReplyJudge(Judge):
     """
 
     def __init__(self, accumulator: Accumulator[Any]) -> None:
-        super().__init__()
+        super().__init__(deque())
         self._accumulator = accumulator
         self._ending = accumulator.ending
         self._events = 0

@@ -100,7 +100,7 @@ class Reply(Stream[Delta], Generic[T]):
 def _engine_for(source: object, framing: str, options: Mapping[str, Any]) -> Engine:
     if isinstance(source, Stream):
         engine, _ = engine_of(source)
-        if not engine.intake.has_reply:  # Another reply's events are read like any iterable.
+        if not engine.intake.tally.has_reply:  # Another reply's events are read like any iterable.
             if "max_event_size" in options:
                 engine.source.set_max_event_size(options["max_event_size"])
             return engine
