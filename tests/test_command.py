@@ -1,3 +1,5 @@
+import base64
+import gzip
 import json
 import signal
 import socket
@@ -47,7 +49,7 @@ def test_ndjson_is_known_by_content_type_or_file_name(run, serve, tmp_path):
     path = tmp_path / "saved.JSONL"
     path.write_bytes(body)
     url = serve(body, headers={"Content-Type": "application/x-ndjson"}).url
-    assert run(url) == run(path) == (0, '{"a":1}\n2\n', "")
+    assert run(url) == run(path) == (0, '{"a": 1}\n2\n', "")
     assert records(run(path, "--format", "lines")[1]) == ['{"a": 1}', "", "2"]
 
 
@@ -135,13 +137,14 @@ def test_no_control_sequence_reaches_the_terminal(run, serve):
         "x --demo",
         "x --json",
         "x -d a",
+        "x -k",
         "x --max-retries 1",
         "x --idle-timeout -1",
         "x --idle-timeout soon",
         "x --max-event-size 0",
         "http://127.0.0.1:9 -H nocolon",
         "http://127.0.0.1:9 --reconnect -d a",
-        "http://127.0.0.1:9 --reconnect -f ndjson",
+        "http://127.0.0.1:9 --reconnect -f lines",
     ],
 )
 def test_bad_usage(run, args):
@@ -200,3 +203,74 @@ def test_headers_are_sent_as_typed(run, serve, tmp_path, monkeypatch):
 def test_reply_without_text_says_where_to_look(run, serve):
     code, out, err = run(serve(sse(chunk({"refusal": "no"}, "stop"))).url, "-f", "openai-chat")
     assert (code, out, "--json" in err) == (0, "", True)
+
+
+def test_ndjson_lines_pass_through_as_they_were_sent(run, serve):
+    lines = f'{{"a":  1e400}}\n0.1000000000000000000001\n{"9" * 5000}\n'
+    assert run(serve(lines, headers={"Content-Type": "application/json"}).url) == (0, lines, "")
+
+
+def test_gzipped_file_or_url_is_read(run, serve, tmp_path):
+    body = gzip.compress(b"[1]\n")
+    for name in ("x.ndjson.gz", "unnamed"):
+        (tmp_path / name).write_bytes(body)
+    url = serve(body, headers={"Content-Type": "application/octet-stream"}).url
+    assert run(tmp_path / "x.ndjson.gz") == run(f"{url}/x.JSONL.gz?v=1") == (0, "[1]\n", "")
+    assert run(tmp_path / "unnamed", "--gzip", "-f", "ndjson")[1] == "[1]\n"
+    code, _, err = run(tmp_path / "unnamed")
+    assert (code, "gzip" in err) == (6, True)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_gzipped_reply_is_read(run, tmp_path, name):
+    (tmp_path / "saved.gz").write_bytes(gzip.compress(SAMPLES[name].whole))
+    assert run(tmp_path / "saved.gz", "-f", name) == (0, "Hi 🌍\n", "")
+
+
+def test_text_with_a_colon_is_no_event_stream(run, tmp_path):
+    (tmp_path / "junk").write_bytes(b"junk\n:x\njunk\n")
+    assert run(tmp_path / "junk")[0] == 6
+
+
+def test_servers_words_stay_as_they_were_sent(run, serve):
+    assert "raise idle_timeout" in run(serve("raise idle_timeout", status=400).url)[2]
+
+
+@pytest.mark.parametrize("options", [[], ["-f", "ndjson"]])
+def test_reconnect_follows_ndjson(run, serve, monkeypatch, options):
+    monkeypatch.setattr("syncstream._feeds.backoff.Backoff.delay", lambda *_, **__: 0)
+    json_type = {"Content-Type": "application/json"}
+    feeds = [Script(line, cut(), headers=json_type) for line in ("[1]\n[", "[2]\n")]
+    server = serve(Script(status=503), *feeds, Script(status=204))
+    assert run(server.url, "--reconnect", *options)[:2] == (0, "[1]\n[2]\n")
+    assert len(server.requests) == 4
+
+
+def test_verbose_shows_the_exchange_and_hides_credentials(run, serve):
+    private = {"Set-Cookie": "s=secret", "X-Request-Id": "r1", "Mcp-Session-Id": "secret"}
+    moved = Script(status=307, headers={"Location": "/next?key=secret"})
+    feed = Script(": hello\x1b\nretry: 1\nid: 1\n", A, headers=private)
+    server = serve(moved, feed, Script(status=204))
+    options = ["-v", "--reconnect", "-u", "me:secret", "-H", "X-Odd: secret"]
+    code, out, err = run(f"{server.url}/?key=secret", *options)
+    assert (code, len(records(out)), "secret" in err, "bWU6" in err) == (0, 1, False, False)
+    for shown in ("> GET", "< HTTP 307", "X-Request-Id: r1", "X-Odd: (hidden)", "hello\\u001b"):
+        assert shown in err
+    for shown in ("reconnecting in 0.001 s", "Last-Event-ID: 1", "1 events", "the first after"):
+        assert shown in err
+
+
+def test_verbose_shows_the_comments_of_a_reply(run, serve):
+    url = serve(": thinking\n", SAMPLES["anthropic"].whole).url
+    code, out, err = run(url, "-v", "-f", "anthropic")
+    assert (code, out, ": thinking" in err) == (0, "Hi 🌍\n", True)
+
+
+def test_user_and_certificates_work_as_in_curl(run, serve, certificate, monkeypatch):
+    server = serve(A, tls=certificate[0])
+    assert run(server.url)[0] == 5
+    assert run(server.url, "--cacert", certificate[1], "-u", "Åse:a:🌍")[::2] == (0, "")
+    monkeypatch.setattr("getpass.getpass", lambda prompt: "typed")
+    assert run(server.url, "-k", "-u", "me")[::2] == (0, "")
+    sent = [base64.b64decode(r.headers["Authorization"][6:]).decode() for r in server.requests]
+    assert sent == ["Åse:a:🌍", "me:typed"]

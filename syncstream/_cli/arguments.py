@@ -6,15 +6,10 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._readers import plain
 from .._replies import formats
 from .._version import __version__
 
-READERS: dict[str, Callable[..., Any]] = {
-    "sse": plain.sse_stream,
-    "ndjson": plain.ndjson_stream,
-    "lines": plain.lines_of,
-}
+READERS = ("sse", "ndjson", "lines")
 REPLIES: dict[str, Callable[..., Any]] = {
     "openai-chat": formats.openai_chat_stream,
     "openai-responses": formats.openai_responses_stream,
@@ -22,6 +17,7 @@ REPLIES: dict[str, Callable[..., Any]] = {
     "gemini": formats.gemini_stream,
     "ollama": formats.ollama_stream,
 }
+SSE_REPLIES = REPLIES.keys() - {"ollama"}
 LIMITS = {
     "response_timeout": "for the headers (default: the first of those below that is given)",
     "first_event_timeout": "for the first event",
@@ -33,9 +29,10 @@ LIMITS = {
 _EPILOG = """\
 examples:
   syncstream --demo
-  syncstream http://localhost:8000/events --reconnect
+  syncstream http://localhost:8000/events --reconnect -v
   syncstream http://localhost:8080/v1/chat/completions -d @request.json --format openai-chat
   syncstream http://localhost:8000/feed -H "Authorization: Bearer $TOKEN" --idle-timeout 30
+  syncstream export.ndjson.gz
   syncstream saved.sse --format anthropic --json
   tail -f app.log | syncstream - --format lines
 
@@ -67,12 +64,17 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="%(choices)s (default: ndjson if the content type or file name says so, else sse)",
     )
     add("--json", action="store_true", help="print a model's final JSON in place of its text")
+    add("--gzip", action="store_true", help="decompress it (default: if its name or type says so)")
+    add("-v", "--verbose", action="store_true", help="show headers, comments and timings on stderr")
 
     add = parser.add_argument_group("request").add_argument
     add("-H", "--header", action="append", type=_header, default=[], metavar="'NAME: VALUE'")
     add("-d", "--data", action="append", help="the body; @FILE or @- reads it. Implies POST")
     add("-X", "--request", metavar="METHOD")
-    add("--reconnect", action="store_true", help="resume an SSE feed whenever it drops")
+    add("-u", "--user", metavar="USER:PASSWORD", help="with no colon, asks for the password")
+    add("-k", "--insecure", action="store_true", help="do not check the server's certificate")
+    add("--cacert", metavar="FILE", help="trust the certificates in this file")
+    add("--reconnect", action="store_true", help="connect again whenever a feed drops")
     add("--last-event-id", metavar="ID", help="with --reconnect: where to start")
     add("--max-retries", type=int, metavar="N", help="with --reconnect: attempts in a row")
 
@@ -93,11 +95,14 @@ def _conflict(args: argparse.Namespace) -> str | None:
         return "give a URL, a file or -, or else --demo"
     if args.json and args.format not in REPLIES:
         return f"--json needs --format to be one of {', '.join(REPLIES)}"
-    if not args.is_url and (args.header or args.data or args.request or args.reconnect):
-        return "-H, -d, -X and --reconnect need a URL that starts with http:// or https://"
+    for_a_url = (args.header, args.data, args.request, args.user, args.insecure, args.cacert)
+    if not args.is_url and (any(for_a_url) or args.reconnect):
+        return "the request's options need a URL that starts with http:// or https://"
     if args.reconnect:
-        if args.format not in (None, "sse"):
-            return "--reconnect resumes SSE alone"
+        if args.format not in (None, "sse", "ndjson") or args.gzip:
+            return "--reconnect follows SSE and NDJSON alone, and not gzipped files"
+        if args.format == "ndjson" and args.last_event_id is not None:
+            return "--last-event-id is for SSE; put an NDJSON feed's position in its URL"
         if args.data or (args.request or "GET").upper() != "GET":
             return "--reconnect sends GET alone, since repeating another request may not be safe"
     elif args.last_event_id is not None or args.max_retries is not None:

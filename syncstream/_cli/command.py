@@ -1,4 +1,4 @@
-"""Opening the source, printing its items, and turning failures into one line and an exit code."""
+"""Printing a stream's items, and turning failures into one line and an exit code."""
 
 from __future__ import annotations
 
@@ -8,28 +8,22 @@ import os
 import re
 import sys
 from argparse import Namespace
-from codecs import BOM_UTF8
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import requests
-from requests.structures import CaseInsensitiveDict
 
 from .._core.stream import Stream
-from .._errors import (
-    HTTPStatusError,
-    ProviderError,
-    StreamError,
-)
+from .._errors import EventTooLarge, HTTPStatusError, ProviderError, StreamError, StreamTimeout
 from .._feeds.healing import wrapped_errors
-from .._feeds.subscription import sse_stream_reconnecting
 from .._formats.sse import SseEvent
 from .._formats.text import dump_json, printable
-from .._http.open import open_stream
-from .._http.status import header, public_url
+from .._http.status import public_url
 from .._replies.reply import Reply
-from .arguments import LIMITS, READERS, REPLIES, parse
+from .arguments import parse
+from .sources import AsSent, Opener
+from .verbose import Log
 
 _EXIT_CODES: list[tuple[Any, int]] = [  # the first match counts
     (HTTPStatusError, 3),
@@ -39,7 +33,6 @@ _EXIT_CODES: list[tuple[Any, int]] = [  # the first match counts
     (StreamError, 6),
     (ValueError, 2),
 ]
-_OPTION_NAMES = re.compile(rf"\braise ({'|'.join([*LIMITS, 'max_event_size'])})\b")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -54,8 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             run()
         else:
-            with _open(args) as stream:
-                _print(stream, args)
+            log = Log(enabled=args.verbose)
+            Opener(args, log).run(partial(_show, args, log))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -68,60 +61,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _open(args: Namespace) -> Stream[Any]:
-    options = {name: getattr(args, name) for name in (*LIMITS, "max_event_size")}
-    options = {name: value for name, value in options.items() if value is not None}
-    # As the bytes that were typed, which need not be Latin-1.
-    headers: Any = CaseInsensitiveDict({name: os.fsencode(value) for name, value in args.header})
-    request: dict[str, Any] = {"headers": headers}
-    if "Authorization" in headers:
-        request["auth"] = lambda prepared: prepared  # or requests would put ~/.netrc in its place
-    # Whoever limits the wait for the body does not mean to wait ten minutes for the headers.
-    if limits := [options[name] for name in LIMITS if name in options]:
-        request["response_timeout"] = limits[0]
-    options.pop("response_timeout", None)
-    if args.reconnect:
-        return sse_stream_reconnecting(
-            args.source,
-            last_event_id=args.last_event_id,
-            max_retries=args.max_retries,
-            **request,
-            **options,
-        )
-
-    source: Any
-    if args.is_url:
-        source = _request(args, **request)
-        is_ndjson = re.search(r"nd-?json|jsonl", (header(source, "Content-Type") or "").lower())
-    else:
-        source = sys.stdin.buffer if args.source == "-" else Path(args.source).open("rb")  # noqa: SIM115
-        is_ndjson = re.search(r"\.(ndjson|jsonl)$", args.source.lower())
-    reader = {**READERS, **REPLIES}[args.format or ("ndjson" if is_ndjson else "sse")]
-    stream: Stream[Any] = reader(source, **options)
-    return stream
-
-
-def _request(args: Namespace, headers: Any, **request: Any) -> requests.Response:
-    body = None
-    if args.data:
-        body = b"&".join(map(_data, args.data))
-        is_json = body.lstrip().startswith((b"{", b"["))
-        headers.setdefault(
-            "Content-Type", "application/json" if is_json else "application/x-www-form-urlencoded"
-        )
-    if args.format == "sse":
-        headers.setdefault("Accept", "text/event-stream")
-    elif args.format is None:
-        headers.setdefault("Accept", "text/event-stream, */*;q=0.5")
-    method = args.request or ("GET" if body is None else "POST")
-    return open_stream(method, args.source, headers=headers, data=body, **request)
-
-
-def _data(argument: str) -> bytes:
-    if not argument.startswith("@"):
-        return os.fsencode(argument)
-    content = sys.stdin.buffer.read() if argument == "@-" else Path(argument[1:]).read_bytes()
-    return content.removeprefix(BOM_UTF8)
+def _show(args: Namespace, log: Log, stream: Stream[Any]) -> None:
+    try:
+        with stream:
+            _print(stream, args)
+    finally:
+        if stream.response is not None or not args.is_url:
+            log.summary(stream.stats)
 
 
 def _print(stream: Stream[Any], args: Namespace) -> None:
@@ -143,6 +89,8 @@ def _print(stream: Stream[Any], args: Namespace) -> None:
 
 
 def _json_line(item: object) -> str:
+    if isinstance(item, AsSent):
+        return item + "\n"
     return dump_json(item._fields() if isinstance(item, SseEvent) else item) + "\n"
 
 
@@ -154,10 +102,11 @@ def _write(text: str) -> None:
 def _describe(error: Exception, args: Namespace) -> str:
     name = type(error).__name__
     if isinstance(error, StreamError):
-        message = _OPTION_NAMES.sub(
-            lambda match: f"raise --{match[1].replace('_', '-')}", str(error)
-        )
-        return f"{name}: {message}"
+        # Only these errors name an option. Others may quote a server, whose words must not change.
+        option = error.option if isinstance(error, StreamTimeout) else ""
+        option = "max_event_size" if isinstance(error, EventTooLarge) else option
+        advice = f"raise --{option.replace('_', '-')}"
+        return f"{name}: {str(error).replace(f'raise {option}', advice) if option else error}"
     if isinstance(error, requests.RequestException):
         # Their messages quote the URL's query and headers; the operating system's do not.
         *_, cause = wrapped_errors(error)

@@ -1,0 +1,61 @@
+"""What `-v` shows on stderr. People paste it into bug reports, so it holds no credentials."""
+
+from __future__ import annotations
+
+import re
+import sys
+from time import monotonic
+from typing import Any
+
+import requests
+
+from .._core.stream import StreamStats
+from .._formats.text import printable
+from .._http.status import public_url, without_queries
+
+# A key can be in a request header of any name, so only those known to be harmless are shown.
+_HARMLESS = re.compile(
+    r"accept.*|content-.*|cache-control|connection|host|last-event-id|user-agent|.*-version", re.I
+)
+# Rate limits are reported in headers such as x-ratelimit-remaining-tokens, which are no secret.
+_SECRET = re.compile(r"cookie|authoriz|-auth$|key|token(?!s)|secret|passw|session|signature", re.I)
+_USER_INFO = re.compile(r"(?<=//)[^/@\s]*@")
+
+
+class Log:
+    def __init__(self, *, enabled: bool) -> None:
+        self._enabled = enabled
+        self._started = monotonic()
+
+    def say(self, mark: str, text: str) -> None:
+        if self._enabled:
+            line = printable(text).replace("\n", "\\n")
+            print(f"{monotonic() - self._started:8.3f} {mark} {line}", file=sys.stderr, flush=True)
+
+    def response(self, response: requests.Response, **_: Any) -> None:
+        """A requests hook, so that it sees each redirect too."""
+        request = response.request
+        query = "?..." if "?" in (request.url or "") else ""
+        self.say(">", f"{request.method} {public_url(request.url)}{query}")
+        for name, value in request.headers.items():
+            self._header(">", name, value, request.url, hide=not _HARMLESS.fullmatch(name))
+        self.say("<", f"HTTP {response.status_code} {response.reason or ''}".rstrip())
+        for name, value in response.headers.items():
+            self._header("<", name, value, request.url, hide=bool(_SECRET.search(name)))
+
+    def comment(self, text: str) -> None:
+        self.say(":", text)
+
+    def reconnect(self, error: Exception | None, attempt: int, delay: float) -> None:
+        why = "the stream ended" if error is None else type(error).__name__
+        self.say("*", f"{why}; reconnecting in {delay:.3g} s (attempt {attempt})")
+
+    def summary(self, stats: StreamStats) -> None:
+        first = stats.time_to_first_event
+        timing = "" if first is None else f", the first after {first:.3f} s"
+        self.say("*", f"{stats.events:,} events in {stats.bytes:,} bytes{timing}")
+
+    def _header(self, mark: str, name: str, value: str | bytes, url: object, *, hide: bool) -> None:
+        text = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
+        shown = "(hidden)" if hide else _USER_INFO.sub("", without_queries(text, url))
+        self.say(mark, f"{name}: {shown}")
