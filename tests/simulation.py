@@ -130,6 +130,8 @@ class Scripted(Source):
     A time alone is a ping.
     """
 
+    lag = 0.02
+
     def __init__(self, world, steps):
         self.steps = list(steps)
         self.timeouts = []

@@ -261,7 +261,7 @@ def test_plain_read_blocks_and_seldom_troubles_the_watchdog(world):
 
 def test_backlog_with_nothing_to_ask_is_ready_all_at_once(world):
     stream = guard(world.source((0, "a", "b", "c")))
-    assert (next(stream), list(engine_of(stream)[0].intake.ready)) == ("a", ["b", "c"])
+    assert (next(stream), list(engine_of(stream)[0].intake.tally.ready)) == ("a", ["b", "c"])
 
 
 def test_read_on_windows_comes_up_for_air(world):
@@ -590,7 +590,7 @@ def test_item_that_came_between_polls_meets_the_limit(world, read):
     read(stream)
     assert world.trace(stream) == [(20, "a"), (24, "b"), (29, IdleTimeout)]
     # A source that reads on a thread needs a moment to pass on what lies behind a ping.
-    assert source.timeouts[1:4] == [0, 0.02, 0.02]
+    assert source.timeouts[1:4] == [0, source.lag, source.lag]
 
 
 @pytest.mark.parametrize("then", [lambda stream: stream.poll(1), lambda stream: None])
@@ -604,7 +604,7 @@ def test_each_late_look_gets_its_full_number_of_reads(world, then):
         world.sleep(20)
         then(stream)
         seen += world.trace(map(next, [stream]))[:1]
-    assert seen == [(20, "a"), (40, "b"), (60, IdleTimeout)]
+    assert seen == [(20, "a"), (40, "b"), (60, "c")]
 
 
 def test_grace_of_a_polled_stream_is_judged_by_its_next_read(world):

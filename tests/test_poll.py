@@ -127,7 +127,7 @@ def test_the_time_between_false_polls_counts(line):
 
 
 @pytest.mark.parametrize("then", ["poll", "next"])
-@pytest.mark.parametrize("pings", [0, 3])
+@pytest.mark.parametrize("pings", [0, 3, 100])
 def test_a_limit_that_passed_between_calls_is_judged_after_reading(line, then, pings):
     go, sent = threading.Event(), threading.Event()
     steps = wait_for(go), *[PING] * pings, A, sets(sent), stall()

@@ -70,7 +70,7 @@ class Engine:
         self.source = source
         self.outcome = Outcome(source)
         self.started_at = monotonic()
-        self._timer = Timer(self.outcome)
+        self._timer = Timer(self.outcome, source)
         self.intake = Intake(self._timer, tally or Tally())
         self._quiet_token = quiet_token
         self._tokens: list[CancelToken] = []  # They are kept alive, since one may be a timer.
@@ -189,7 +189,9 @@ class Engine:
             else:
                 heard = self._read_source(until)
                 if until != NEVER and until <= monotonic():
-                    spare_reads = spare_reads - 1 if heard else 0
+                    # A limit that has passed is settled now, however many reads that takes.
+                    cost = 0 if self._timer.is_catching_up else 1
+                    spare_reads = spare_reads - cost if heard else 0
         if self._timer.clock.waiting_since is not None:
             self._timer.pause()
         return items
@@ -214,8 +216,7 @@ class Engine:
         draining = outcome.draining
         timeout = 0 if draining else timer.begin_read(until)
         try:
-            flooded = timer.late_reads > LATE_READS and not draining
-            items = QUIET if flooded else self.source.read(timeout)
+            items = QUIET if timer.is_flooded and not draining else self.source.read(timeout)
         except Exception as error:
             self._source_ended(error)
             return True

@@ -50,7 +50,7 @@ class Poller:
             self._forget(number)
         if sock is None:
             return
-        descriptor = sock.fileno()
+        descriptor = _descriptor_of(sock)
         try:
             # A closed socket's descriptor is reused at once, and a pooled one changes hands.
             if (stale := self._selector.get_map().get(descriptor)) is not None:
@@ -97,7 +97,7 @@ class Poller:
 
     def _forget(self, number: int) -> None:
         sock, descriptor = self._watched.pop(number)
-        if sock.fileno() != descriptor:
+        if _descriptor_of(sock) != descriptor:
             self._ghosts.add(descriptor)
         self._selector.unregister(descriptor)
 
@@ -111,3 +111,10 @@ class Poller:
         self._woken.extend(self._watched)  # Each is watched again after its next turn.
         self._watched.clear()
         self._ghosts.clear()
+
+
+def _descriptor_of(sock: Selectable) -> int:
+    try:
+        return sock.fileno()
+    except ValueError:  # A closed file raises where a closed socket gives -1.
+        return -1

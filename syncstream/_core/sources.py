@@ -39,6 +39,8 @@ class Source(ABC, Generic[T]):
     socket_timeout: float | None = None
     """The read timeout that requests was given."""
     bytes_read = 0
+    lag = 0.0
+    """The seconds that a read may need to find what has arrived, because a thread fetches it."""
     deadline = NEVER
     """When to read again even if nothing comes."""
 
@@ -92,6 +94,7 @@ class Filter(Source[T], Generic[T, U]):
     def __init__(self, inner: Source[U]) -> None:
         self.response = inner.response
         self.socket_timeout = inner.socket_timeout
+        self.lag = inner.lag
         self._inner = inner
 
     def watch(self, wake: Wake) -> Selectable | None:

@@ -64,6 +64,8 @@ class ThreadSource(Source[T]):
     make the pull return. Like `abort()` it must not block, and it returns whether it found a way.
     """
 
+    lag = 0.02
+
     def __init__(
         self,
         iterable: Iterable[T],

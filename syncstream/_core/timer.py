@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from time import monotonic
+from typing import Any
 
 from .._errors import StreamTimeout
 from .clock import NEVER, NOT_DUE, Clock, Due, Limits
 from .outcome import Outcome
+from .sources import Source
 from .watchdog import LONGEST_WAIT, Alarm, longest_wait
 
 LATE_READS = 16
 """How many reads count as "what has arrived". Without a bound, a flood of pings would never end."""
-_HANDOVER = 0.02  # seconds for a source that reads on a thread to pass on what has arrived
+_CATCH_UP = 0.1  # seconds for which more of them count, since a read may bring only one ping
 
 
 class Timer(Alarm):
@@ -26,16 +28,28 @@ class Timer(Alarm):
     replaced whole, so it can never pair one limit with another's deadline.
     """
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: Outcome, source: Source[Any]) -> None:
         self.clock = Clock(Limits())
         self.connection: Clock | None = None
         """The limits of a subscription's current connection."""
         self.late_reads = 0
         """How many reads in a row have begun after a limit had passed."""
+        self._late_since = 0.0
         self._outcome = outcome
+        self._source = source
         self._published = self._between_reads = NOT_DUE
         self._polled = False
         self._longest_wait = longest_wait()
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether a limit has just been found to have passed, with input still unread."""
+        return self.late_reads > 0 and monotonic() < self._late_since + _CATCH_UP
+
+    @property
+    def is_flooded(self) -> bool:
+        """Whether all that had arrived by then has had its chance."""
+        return self.late_reads > LATE_READS and not self.is_catching_up
 
     def publish(self) -> None:
         """Tell the watchdog what to enforce between reads. Call this after changing the clock."""
@@ -119,7 +133,10 @@ class Timer(Alarm):
             return max(0, min(deadline - now, until - now, self._longest_wait))
         # The limit passed while nobody was reading, and the item that meets it may have arrived.
         self.late_reads += 1
-        return 0 if self.late_reads == 1 else _HANDOVER
+        if self.late_reads > 1:
+            return self._source.lag
+        self._late_since = now
+        return 0
 
     def _connection_due(self, now: float) -> Due:
         if self.connection is None or self.clock.is_suspended:

@@ -124,6 +124,10 @@ class Dialer(Source[Any]):
     def deadline(self) -> float:  # type: ignore[override]
         return NEVER if self._current is None else self._current.deadline
 
+    @property
+    def lag(self) -> float:  # type: ignore[override]
+        return 0 if self._current is None else self._current.lag
+
     def read(self, timeout: float | None) -> list[Any] | Quiet | None:
         items = (self._current or self._begin_dial(0)).read(timeout)
         if not isinstance(items, list):

@@ -11,9 +11,9 @@ from requests.structures import CaseInsensitiveDict
 
 from .._core.cancel import CancelToken
 from .._core.defaults import check_seconds
+from .._core.frames import stack_of, thread_frames
 from .._errors import ResponseTimeout
 from .._http.attempt import Attempt
-from .._http.internals import method_being_sent
 from .._http.open import new_session, open_stream
 from .._http.status import public_url
 
@@ -82,14 +82,19 @@ class Target:
             method = attempt.method or _method_of(getattr(error, "response", None), error)
             if method is None and workers and isinstance(error, ResponseTimeout):
                 # The worker is still inside the request, which is all that there is to go by.
-                fallback = None if self._has_seen_a_method else "unknown"
-                method = method_being_sent(workers[0], if_hidden=fallback)
+                method = self._method_being_sent(workers[0])
             self._note(method)
             raise
         self._note(_method_of(response) or attempt.method)
         if isinstance(url := getattr(response, "url", None), str):
             self.name = public_url(url)
         return response
+
+    def _method_being_sent(self, thread: int) -> str | None:
+        if (frame := thread_frames().get(thread)) is None:  # A green thread has none to show.
+            return None if self._has_seen_a_method else "unknown"
+        sends = (f for f in stack_of(frame) if f.f_code is requests.Session.send.__code__)
+        return next((str(send.f_locals["request"].method) for send in sends), None)
 
     def _note(self, method: str | None) -> None:
         if method is not None:

@@ -196,6 +196,8 @@ class _SocketBody(_LiveBody):
 class _Urllib3Body(_LiveBody):
     """A body that urllib3 reads. Its reads cannot be timed, so those that must be use a thread."""
 
+    lag = ThreadSource.lag
+
     def __init__(self, raw: Any, guard: ResponseGuard) -> None:
         super().__init__(raw, guard)
         guard.transport.settimeout(None)  # The read after a socket timeout looks like a clean end.

@@ -14,7 +14,7 @@ from typing import Any
 import urllib3
 
 from .._core.frames import stack_of, thread_frames, variables_of
-from .foreign_internals import CLIENTS, HTTPX, LINKS, REPLY_CLOSER, socket_of_file
+from .internals import CLIENTS, HTTPX, LINKS, REPLY_CLOSER, socket_of_file
 from .socket_guard import SocketGuard, guard_of, is_response, raw_of, tcp_socket
 
 _DEEPEST = 12  # links between a stream and its response; this bounds the search of a cycle

@@ -11,8 +11,6 @@ from __future__ import annotations
 
 import _socket
 import http.client
-import sys
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -24,6 +22,14 @@ from .framing import Chunked, Framing, Sized
 
 INTERIM = range(102, 200)
 """Statuses that come ahead of the real response, and that http.client mistakes for it."""
+
+HTTPX = ("httpx", "httpx2")
+CLIENTS = (*HTTPX, "httpx_sse", "requests", "urllib3", "openai", "anthropic", "botocore", "google")
+"""The packages whose objects are known to read from the response that they hold."""
+LINKS = ("raw", "response", "_response", "_raw_stream", "response_stream")
+"""The attributes in which those objects hold it, or hold another such object."""
+REPLY_CLOSER = "_close_conn"
+"""What an http.client response calls on itself when its body has ended, or it is closed."""
 
 _GZIP_TRAILING_GARBAGE = 2  # urllib3's GzipDecoderState.SWALLOW_DATA
 
@@ -125,6 +131,11 @@ def system_socket(sock: Any) -> _socket.socket | None:
     return None
 
 
+def socket_of_file(file: Any) -> Any:
+    """Return the socket beneath what `socket.makefile()` has made, whether buffered or not."""
+    return getattr(getattr(file, "raw", file), "_sock", None)
+
+
 def skip_flush(raw: Any) -> None:
     """A response has nothing to flush, and Python 3.14 prints an error for trying at exit."""
     reply_of(raw).flush = lambda: None
@@ -206,19 +217,3 @@ def decoder_is_unfinished(raw: Any, outer: Any) -> bool:
         if not ended and raw.tell() and getattr(decoder, "_state", 0) != _GZIP_TRAILING_GARBAGE:
             return True
     return False
-
-
-def method_being_sent(thread: int, *, if_hidden: str | None) -> str | None:
-    """Return the method of the request that requests is sending on another thread, if any.
-
-    Green threads have no frames here, and without the GIL it is not safe to look at any.
-    """
-    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    if not has_gil or (frame := sys._current_frames().get(thread)) is None:
-        return if_hidden
-    methods = [
-        each.f_locals["request"].method
-        for each, _ in traceback.walk_stack(frame)
-        if each.f_code is requests.Session.send.__code__
-    ]
-    return methods[-1] if methods else None

@@ -171,20 +171,6 @@ def guard_of(raw: Any) -> ResponseGuard:
     return guard
 
 
-def abort(response: Any) -> None:
-    """Wake whoever is reading a requests or urllib3 response, from any thread.
-
-    The server sees the disconnect, and our readers raise `IncompleteStream`. Once the body has
-    been read to its end, this does nothing.
-    """
-    if not is_response(response):
-        raise TypeError(
-            f"abort() takes a requests or urllib3 response, not {type(response).__name__}; "
-            "stop a stream with its close() or a CancelToken"
-        )
-    guard_of(raw_of(response)).abort()
-
-
 def is_response(source: object) -> bool:
     return hasattr(source, "iter_content") or isinstance(source, urllib3.BaseHTTPResponse)
 

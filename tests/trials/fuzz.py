@@ -22,6 +22,8 @@ from ..naive import naive_sse
 from ..samples import SAMPLES, block, block_delta, block_stop, candidate, line, response_event
 from ..support import chunk, pieces, say
 
+OTHER_ENCODINGS = (b"\xff\xfe", b"\xfe\xff", b"\x1f\x8b")
+
 
 def cut_up(data):
     return pieces(data, random.Random(len(data)), 1 + len(data) % 23)
@@ -40,7 +42,7 @@ def sse(data):
     """Events agree with the standard, and with each other however the bytes are cut."""
     whole = outcome(syncstream.sse_stream([data], flush_last=False))
     assert whole == outcome(syncstream.sse_stream(cut_up(data), flush_last=False))
-    if whole[1] is None or not data.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if whole[1] is None or not data.startswith(OTHER_ENCODINGS):
         assert [(e.data, e.event, e.last_event_id) for e in whole[0]] == naive_sse(data)
     again = list(syncstream.sse_stream(b"".join(map(syncstream.encode_sse, whole[0]))))
     assert [(e.data, e.event, e.id) for e in again] == [(e.data, e.event, e.id) for e in whole[0]]
@@ -50,14 +52,15 @@ def sse(data):
 
 def lines(data):
     """Lines and records agree with the standard library, however the bytes are cut."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if data.startswith(OTHER_ENCODINGS):
         return
     *expected, last = data.removeprefix(b"\xef\xbb\xbf").split(b"\n")
     expected = [each.removesuffix(b"\r") for each in expected + [last] * bool(last)]
     assert list(syncstream.lines_of(cut_up(data))) == [x.decode(errors="replace") for x in expected]
     values, error = [], None
+    bare = [each.removeprefix(b"\xef\xbb\xbf").lstrip(b"\x1e") for each in expected]
     try:
-        values.extend(json.loads(each.decode()) for each in expected if each.strip())
+        values.extend(json.loads(each.decode()) for each in bare if each.strip())
     except (ValueError, RecursionError):
         error = syncstream.InvalidJson
     assert repr(outcome(syncstream.ndjson_stream(cut_up(data)))) == repr((values, error))

@@ -95,7 +95,7 @@ def test_a_merge_sleeps_while_a_child_holds_its_closed_sockets(serve, run_either
         Script(B, stall()),
     )
     code = """
-        feed = sse_stream_reconnecting(URL, reconnect_delay=0)
+        feed = sse_stream_reconnecting(URL, cursor="0", reconnect_delay=0)
         members = [sse_stream(get()), sse_stream(get()), feed]
         with merge_streams(members, total_timeout=20) as merged:
             next(merged), next(merged)
