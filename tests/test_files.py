@@ -2,6 +2,8 @@
 
 import gzip
 import pickle
+import traceback
+from functools import partial
 
 import pytest
 
@@ -15,6 +17,8 @@ from syncstream import (
     WrongFormat,
     lines_of,
     ndjson_stream,
+    ndjson_stream_reconnecting,
+    open_stream,
     sse_stream,
 )
 from syncstream.testing import cut, pause, repeat, stall
@@ -140,3 +144,44 @@ def test_timeout_says_which_limit_passed_in_its_fields(serve):
     _, error = drain(sse_stream(get(serve(stall())), idle_timeout=TICK), FirstEventTimeout)
     copy = pickle.loads(pickle.dumps(error))
     assert (copy.option, copy.seconds) == ("first_event_timeout", TICK)
+
+
+@pytest.mark.parametrize("reader", [sse_stream, ndjson_stream, partial(lines_of, gzip=True)])
+@pytest.mark.parametrize(
+    "echo", ["No /?k=hunter2hunter2", "hunter2hunter2", "." * 190 + "hunter2" * 2]
+)
+def test_message_hides_a_query_that_the_body_echoes(serve, reader, echo):
+    url = serve(echo + "\n").url + "?k=" + "hunter2" * 2
+    _, error = drain(reader(open_stream("GET", url)), StreamError)
+    assert "hunter" not in "".join(traceback.format_exception(type(error), error, None))
+    if reader is sse_stream:
+        assert error.body == echo + "\n"
+    elif reader is ndjson_stream:
+        assert error.line == echo.encode()
+
+
+def test_message_hides_a_query_that_the_error_from_loads_quotes(serve):
+    response = get(serve("/?k=hunter2\n"))
+    assert "hunter" not in str(drain(ndjson_stream(response, loads=int), InvalidJson)[1])
+
+
+def test_zeros_between_gzip_members_are_padding():
+    for chunks in deliveries((gzip.compress(b"1\n") + b"\0\0\0") * 2):
+        assert list(ndjson_stream(chunks, gzip=True)) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "rest", [b"2\n", b"\x1f", b"\0\0x", b"x" + gzip.compress(b"2\n", mtime=0)[1:]]
+)
+def test_damaged_gzip_member_is_no_clean_end(rest):
+    for chunks in deliveries(gzip.compress(b"1\n") + rest):
+        assert drain(ndjson_stream(chunks, gzip=True), IncompleteStream)[0] == [1]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"), [(gzip.compress(b"1\n", mtime=0), "gzip"), ("{}".encode("utf-16"), "UTF-16")]
+)
+def test_feed_in_another_encoding_is_named_though_it_has_no_newline(serve, body, cause):
+    assert b"\n" not in body
+    feed = ndjson_stream_reconnecting(serve(body).url, max_retries=0)
+    assert cause in str(drain(feed, InvalidJson)[1])

@@ -11,11 +11,16 @@ _GZIP_WRAPPER = 16 + zlib.MAX_WBITS
 
 
 class GzipDecoder:
-    """Reads one member after another. Bytes after the last that begin no member are ignored."""
+    """Reads one member after another."""
 
     def __init__(self, corrupt_message: str) -> None:
         self.has_backlog = False
         """Whether `read` may have more to give, or to raise, without more input."""
+        self.ignores_trailing_bytes = True
+        """Whether to drop all that follows a member and begins no other, as HTTP clients do.
+
+        In a file that would hide a damaged member, so there only zeros, which pad it, are dropped.
+        """
         self._corrupt_message = corrupt_message
         self._member = zlib.decompressobj(_GZIP_WRAPPER)
         self._input = b""
@@ -51,10 +56,14 @@ class GzipDecoder:
             raise cut_short("the compressed body stops before its end")
 
     def _begin_member(self) -> bool:
+        if not self.ignores_trailing_bytes:
+            self._input = self._input.lstrip(b"\0")
         if self._input.startswith(MAGIC):
             self._member = zlib.decompressobj(_GZIP_WRAPPER)
             return True
         if not MAGIC.startswith(self._input):
+            if not self.ignores_trailing_bytes:
+                raise IncompleteStream(self._corrupt_message)
             self._input, self._in_padding = b"", True
         return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from .._errors import EventTooLarge, StreamError
@@ -37,6 +38,8 @@ class Parser(ABC, Generic[T]):
         """Set once parsing has failed. Every later call raises it."""
         self.has_asides = False
         """A subclass sets this when it puts something other than an item among the items."""
+        self.redact: Callable[[str], str] = str
+        """Takes the secrets out of input that an error's message is about to quote."""
         self._unfinished = bytearray()  # never searched, so a dripped line costs linear time
         self._at_start = True
         self._skipping = False  # the rest of a line that is too large, and has been reported

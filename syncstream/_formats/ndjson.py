@@ -66,8 +66,10 @@ class NdjsonParser(Parser[T]):
                 return
             except Exception as other:
                 error = other
+        shown = self.redact(line[:_KEPT_OF_A_LARGE_LINE].decode("utf-8", "replace"))
+        advice = _advice(bare.strip(), error, self.redact)
         invalid = InvalidJson(
-            f"line {number} is not valid JSON: {excerpt(line)}; {_advice(bare.strip(), error)}",
+            f"line {number} is not valid JSON: {excerpt(shown)}; {advice}",
             line_number=number,
             line=line,
         )
@@ -93,7 +95,7 @@ def _unprefixed(line: bytes) -> bytes:
     return line.removeprefix(BOM_UTF8).lstrip(b"\x1e")
 
 
-def _advice(line: bytes, error: Exception) -> str:
+def _advice(line: bytes, error: Exception, redact: Callable[[str], str]) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "NDJSON must be UTF-8"
     if isinstance(error, RecursionError):
@@ -104,4 +106,4 @@ def _advice(line: bytes, error: Exception) -> str:
         return "this looks like pretty-printed JSON, but NDJSON has one whole value on each line"
     if line.startswith((b"data:", b"event:", b"id:", b"retry:", b":")):
         return "this looks like Server-Sent Events, so read it as SSE"
-    return f"{type(error).__name__}: {excerpt(str(error))}; fix it, or read it as lines"
+    return f"{type(error).__name__}: {excerpt(redact(str(error)))}; fix it, or read it as lines"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Callable
 
 from .._errors import IncompleteStream, NotAnEventStream, not_an_event_stream
 from .text import wrong_encoding
@@ -29,11 +30,13 @@ class Sniffer:
     The standard ignores unknown lines, so a parser alone reads an error page as an empty stream.
     """
 
-    def __init__(self, content_type: str | None) -> None:
+    def __init__(self, content_type: str | None, redact: Callable[[str], str] = str) -> None:
+        """`redact` takes the secrets out of the body before a message quotes it."""
         self.refused = False
         """Whether the body has shown that it is no event stream."""
         self.body = b""
         """Its start, for the error."""
+        self._redact = redact
         self._declared = media_type(content_type) == "text/event-stream"
         self._mistyped = bool(media_type(content_type)) and not self._declared
         self._undecided = b""  # the first bytes, while they may be a BOM
@@ -91,4 +94,6 @@ class Sniffer:
             advice = "it looks like JSON: ask the server to stream, or read it as NDJSON"
         else:
             advice = "check its address or format, and the Accept header of a request"
-        return not_an_event_stream(body, wrong_encoding(self.body) or advice)
+        error = not_an_event_stream(self._redact(body), wrong_encoding(self.body) or advice)
+        error.body = body
+        return error

@@ -7,7 +7,7 @@ from .._errors import WrongFormat, excerpt
 from .._formats.gzip import MAGIC
 from .._http.body import Gunzip
 from .._http.receiver import READ_SIZE
-from .._http.status import header
+from .._http.status import header, without_queries
 
 
 class GzipFile(Gunzip):
@@ -15,6 +15,7 @@ class GzipFile(Gunzip):
 
     def __init__(self, inner: Source[bytes]) -> None:
         super().__init__(inner, "the gzip data is corrupt")
+        self._decoder.ignores_trailing_bytes = False
         # Object stores label a .gz file with this encoding, and then it has been undone already.
         self._may_be_plain = "gzip" in (header(inner.response, "Content-Encoding") or "").lower()
         self._start = b""
@@ -37,4 +38,7 @@ class GzipFile(Gunzip):
             return [self._decoder.read(READ_SIZE)]
         if self._may_be_plain:
             return [start]
-        raise WrongFormat(f"the data is not gzip, and starts with {excerpt(start, 40)}")
+        text = without_queries(
+            start.decode("utf-8", "replace"), getattr(self.response, "url", None)
+        )
+        raise WrongFormat(f"the data is not gzip, and starts with {excerpt(text, 40)}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -14,8 +15,8 @@ from .._formats.lines import Parser, size_limit
 from .._formats.ndjson import NdjsonParser
 from .._formats.sniff import ERROR_BODY_SIZE, ERROR_BODY_WAIT, Sniffer
 from .._formats.sse import SseParser
-from .._formats.text import parse_json
-from .._http.status import header
+from .._formats.text import parse_json, wrong_encoding
+from .._http.status import header, without_queries
 from .sources import wrong_source
 
 T = TypeVar("T")
@@ -66,7 +67,9 @@ class NdjsonInOrder(NdjsonParser[Any]):
         self._flush_last = flush_last
 
     def finish(self) -> list[Any]:
-        return super().finish() if self._flush_last else []
+        # Input in another encoding may have no newline at all, and must not be dropped in silence.
+        is_unreadable = self._at_start and wrong_encoding(bytes(self._unfinished))
+        return super().finish() if self._flush_last or is_unreadable else []
 
     def would_drop_json(self) -> bool:
         return not self._flush_last and bool(self._unfinished.strip())
@@ -95,11 +98,12 @@ class ParsedBody(Filter[T, Any]):
         self.is_event_stream = False
         """Whether the body has shown that it is one."""
         self._parser = parser
+        parser.redact = partial(without_queries, url=getattr(body.response, "url", None))
         self._items_pass = items_pass
         self._body_ended = self._flushed = False
         self._sniffer: Sniffer | None = None  # until the body has proved to be an event stream
         if sniff and isinstance(parser, SseParser):
-            self._sniffer = Sniffer(header(body.response, "Content-Type"))
+            self._sniffer = Sniffer(header(body.response, "Content-Type"), parser.redact)
 
     def read(self, timeout: float | None) -> list[T] | Quiet | None:
         parser = self._parser
