@@ -274,3 +274,37 @@ def test_user_and_certificates_work_as_in_curl(run, serve, certificate, monkeypa
     assert run(server.url, "-k", "-u", "me")[::2] == (0, "")
     sent = [base64.b64decode(r.headers["Authorization"][6:]).decode() for r in server.requests]
     assert sent == ["Åse:a:🌍", "me:typed"]
+
+
+def test_empty_cacert_does_not_turn_the_check_off(run, serve, certificate):
+    code, out, err = run(serve(A, tls=certificate[0]).url, "--cacert", "")
+    assert (code, out) == (5, "")
+    assert "SSLError" in err
+
+
+def test_verbose_hides_credentials_that_the_server_sends_back(run, serve):
+    headers = {"X-Amz-Credential": "hunter2", "X-Jwt": "hunter2"}
+    server = serve(": welcome to /?k=hunter2\n", A, headers=headers)
+    code, _, err = run(server.url + "?k=hunter2", "-v")
+    assert (code, "welcome" in err, "hunter2" in err) == (0, True, False)
+
+
+def test_verbose_shows_a_request_that_gets_no_answer(run):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}/feed"
+        assert f"* asking {url}\n" in run(url + "?k=hunter2", "-v")[2]
+
+
+def test_gzipped_export_may_be_named_json_and_otherwise_the_option_is_named(run, tmp_path):
+    for name in ("export.json.gz", "export"):
+        (tmp_path / name).write_bytes(gzip.compress(b"1\n"))
+    assert run(tmp_path / "export.json.gz") == (0, "1\n", "")
+    assert run(tmp_path / "export")[2].endswith("pass --gzip\n")
+
+
+def test_last_event_id_is_not_ignored_when_the_feed_turns_out_to_be_ndjson(run, serve):
+    url = serve("1\n", headers={"Content-Type": "application/json"}).url
+    code, out, err = run(url, "--reconnect", "--max-retries", 0, "--last-event-id", 5)
+    assert (code, out) == (2, "")
+    assert "is for SSE" in err

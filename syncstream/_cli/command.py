@@ -15,7 +15,15 @@ from typing import Any
 import requests
 
 from .._core.stream import Stream
-from .._errors import EventTooLarge, HTTPStatusError, ProviderError, StreamError, StreamTimeout
+from .._errors import (
+    EventTooLarge,
+    HTTPStatusError,
+    InvalidJson,
+    ProviderError,
+    StreamError,
+    StreamTimeout,
+    WrongFormat,
+)
 from .._feeds.healing import wrapped_errors
 from .._formats.sse import SseEvent
 from .._formats.text import dump_json, printable
@@ -47,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             run()
         else:
-            log = Log(enabled=args.verbose)
+            log = Log(args.source, enabled=args.verbose)
             Opener(args, log).run(partial(_show, args, log))
     except KeyboardInterrupt:
         return 130
@@ -102,6 +110,8 @@ def _write(text: str) -> None:
 def _describe(error: Exception, args: Namespace) -> str:
     name = type(error).__name__
     if isinstance(error, StreamError):
+        if str(error).endswith("pass gzip=True") and isinstance(error, InvalidJson | WrongFormat):
+            return f"{name}: {str(error).removesuffix('gzip=True')}--gzip"
         # Only these errors name an option. Others may quote a server, whose words must not change.
         option = error.option if isinstance(error, StreamTimeout) else ""
         option = "max_event_size" if isinstance(error, EventTooLarge) else option

@@ -79,7 +79,7 @@ class Opener:
     def _format(self, response: object) -> str:
         """Kubernetes and CouchDB send their NDJSON as application/json."""
         kind = media_type(header(response, "Content-Type"))
-        named = re.search(r"\.(ndjson|jsonl)(\.gz)?$", self._name) and kind != "text/event-stream"
+        named = re.search(r"\.(ndjson|jsonl?)(\.gz)?$", self._name) and kind != "text/event-stream"
         return self._args.format or ("ndjson" if named or "json" in kind else "sse")
 
     def _read(self, source: Any) -> Stream[Any]:
@@ -134,6 +134,10 @@ class Opener:
                 return
             except _IsNdjson as answer:
                 first.append(answer.response)
+        if args.last_event_id is not None:
+            for response in first:
+                response.close()
+            raise ValueError("--last-event-id is for SSE, and this feed is NDJSON")
         show(ndjson_stream_reconnecting(connect_ndjson, loads=_as_sent, **options))
 
     def _last_event_id(self) -> str | None:
@@ -171,7 +175,9 @@ class Opener:
         headers.update(self._headers)
         method = args.request or ("GET" if body is None else "POST")
         # This goes with each request, since a session's own would lose to REQUESTS_CA_BUNDLE.
-        verify = False if args.insecure else args.cacert
+        # An empty path, as from an unset variable, would make requests check nothing.
+        verify = False if args.insecure else args.cacert or None
+        self._log.sending()
         return open_stream(
             method, args.source, session=session, headers=headers, data=body, verify=verify, **wait
         )

@@ -18,12 +18,15 @@ _HARMLESS = re.compile(
     r"accept.*|content-.*|cache-control|connection|host|last-event-id|user-agent|.*-version", re.I
 )
 # Rate limits are reported in headers such as x-ratelimit-remaining-tokens, which are no secret.
-_SECRET = re.compile(r"cookie|authoriz|-auth$|key|token(?!s)|secret|passw|session|signature", re.I)
+_SECRET = re.compile(
+    r"cookie|authoriz|-auth$|credential|jwt|key|token(?!s)|secret|passw|session|signature", re.I
+)
 _USER_INFO = re.compile(r"(?<=//)[^/@\s]*@")
 
 
 class Log:
-    def __init__(self, *, enabled: bool) -> None:
+    def __init__(self, url: str, *, enabled: bool) -> None:
+        self._url = url
         self._enabled = enabled
         self._started = monotonic()
 
@@ -31,6 +34,10 @@ class Log:
         if self._enabled:
             line = printable(text).replace("\n", "\\n")
             print(f"{monotonic() - self._started:8.3f} {mark} {line}", file=sys.stderr, flush=True)
+
+    def sending(self) -> None:
+        """The request is shown with its response, so this is all there is if none comes."""
+        self.say("*", f"asking {public_url(self._url)}")
 
     def response(self, response: requests.Response, **_: Any) -> None:
         """A requests hook, so that it sees each redirect too."""
@@ -44,7 +51,7 @@ class Log:
             self._header("<", name, value, request.url, hide=bool(_SECRET.search(name)))
 
     def comment(self, text: str) -> None:
-        self.say(":", text)
+        self.say(":", without_queries(text, self._url))
 
     def reconnect(self, error: Exception | None, attempt: int, delay: float) -> None:
         why = "the stream ended" if error is None else type(error).__name__
