@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 
 import requests
+from requests.exceptions import ChunkedEncodingError
 
 from syncstream import IncompleteStream, open_stream, sse_stream, sse_stream_reconnecting
 
@@ -32,13 +33,10 @@ def events_of(response):
         for event in events:
             last_id = event.last_event_id
             yield event
-    if not last_id:
-        raise IncompleteStream(
-            "the answer was cut off and cannot be resumed; the call may have run"
+    if last_id:
+        yield from sse_stream_reconnecting(
+            url, session=session, last_event_id=last_id, max_retries=5, idle_timeout=600
         )
-    yield from sse_stream_reconnecting(
-        url, session=session, last_event_id=last_id, max_retries=5, idle_timeout=600
-    )
 
 
 def messages_of(response):
@@ -49,13 +47,17 @@ def messages_of(response):
 
 def call(method, **params):
     id = next(ids)
-    for message in messages_of(post(id=id, method=method, params=params)):
-        # The server's own requests have ids too, but they also have a method.
-        if message.get("id") == id and "method" not in message:
-            if "error" in message:
-                raise RuntimeError(f"{method} failed: {message['error']}")
-            return message["result"]
-    raise IncompleteStream("the server ended the stream with no answer; the call may have run")
+    cause = None
+    try:
+        for message in messages_of(post(id=id, method=method, params=params)):
+            # The server's own requests have ids too, but they also have a method.
+            if message.get("id") == id and "method" not in message:
+                if "error" in message:
+                    raise RuntimeError(f"{method} failed: {message['error']}")
+                return message["result"]
+    except (requests.ConnectionError, requests.Timeout, ChunkedEncodingError) as error:
+        cause = error
+    raise RuntimeError(f"{method} got no answer and cannot be resumed; it may have run") from cause
 
 
 client = {"name": "mcp_call", "version": "1"}

@@ -1,11 +1,16 @@
 import json
+import sqlite3
 import subprocess
 import sys
+from base64 import b64encode
+from contextlib import closing
 
-from syncstream.testing import Script, chat_script, stall
+import pytest
+
+from syncstream.testing import Script, chat_script, cut, stall
 
 from .samples import call
-from .support import ROOT, chunk, eventually, sse
+from .support import PATIENCE, ROOT, chunk, eventually, sse
 
 
 def example(name, *args):
@@ -38,3 +43,55 @@ def test_resume_carries_on_after_its_process_is_killed(serve, tmp_path):
     with example("resume.py", server.url, state) as process:
         assert (process.stdout.read(), process.wait()) == ("'b'\n", 0)
     assert server.requests[1].headers["Last-Event-ID"].encode("latin-1").decode() == "é1"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to handle")
+def test_watch_resumes_after_a_cut_and_after_sigterm(serve, tmp_path):
+    def change(revision):
+        kv = {"key": b64encode(b"job/a").decode(), "mod_revision": str(revision)}
+        return json.dumps({"result": {"events": [{"kv": kv}]}}) + "\n"
+
+    def saved():
+        with closing(sqlite3.connect(path)) as database:
+            return [revision for (revision,) in database.execute("SELECT revision FROM changes")]
+
+    def run(requests, expected):
+        with example("watch_to_sqlite.py", server.url, "job/", path) as process:
+            try:
+                server.wait_for_request(requests - 1, PATIENCE)
+                assert eventually(lambda: saved() == expected)
+            finally:
+                process.terminate()
+            assert process.wait(PATIENCE) == 0
+
+    path = tmp_path / "copy.db"
+    server = serve(
+        Script('{"result": {"created": true}}\n', change(2), change(5)[:-1], cut()),
+        Script(change(5), stall()),
+        Script(change(6), stall()),
+    )
+    run(2, [2, 5])
+    run(3, [2, 5, 6])
+    assert [each.json()["create_request"]["start_revision"] for each in server.requests] == [
+        1,
+        3,
+        6,
+    ]
+
+
+@pytest.mark.parametrize("id", ["id: 7\n", ""])
+def test_mcp_call_is_sent_once_and_resumed_only_from_an_id(serve, id):
+    hello = json.dumps({"id": 1, "result": {"protocolVersion": "2025-11-25"}})
+    server = serve(
+        Script(hello, headers={"Content-Type": "application/json", "Mcp-Session-Id": "s"}),
+        Script(status=202),
+        Script(f"{id}data:\n\n", cut()),
+        Script(sse({"id": 2, "method": "ping"}, {"id": 2, "result": "paid"}), stall()),
+    )
+    with example("mcp_call.py", server.url, "charge_card", "{}") as process:
+        assert (process.stdout.read(), process.wait()) == (('"paid"\n', 0) if id else ("", 1))
+    resumes = [
+        (each.method, each.headers["Last-Event-ID"], each.headers["Mcp-Session-Id"])
+        for each in server.requests[3:]
+    ]
+    assert resumes == ([("GET", "7", "s")] if id else [])
