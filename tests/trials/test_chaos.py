@@ -90,11 +90,11 @@ def chaos_with_checkpoints(seed, keys):
 
     def reaches_the_end():
         feeds = {key: follow(saved[key]) for key in keys}
-        is_merged = len(keys) > 1
+        is_merged, records_to_live = len(keys) > 1, rng.randrange(800)
         with merge_streams(feeds) if is_merged else feeds[keys[0]] as stream:
             limits = {"max_items": rng.choice([1, 7, 100]), "max_wait": rng.choice([0, 0.01])}
             for batch in stream.batches(**limits):
-                if rng.random() < 0.03:
+                if (records_to_live := records_to_live - len(batch)) < 0:
                     return False  # This is a crash, with a batch in hand that was never saved.
                 for item in batch:
                     key, record = item if is_merged else (keys[0], item)
@@ -129,4 +129,4 @@ def test_every_record_is_saved_once_across_restarts_from_the_cursor(seed, keys):
     figures = isolated(chaos_with_checkpoints, seed, keys)
     check(figures)
     assert figures["wrong_cursors"] == 0
-    assert figures["restarts"] >= 5
+    assert figures["restarts"] >= 10
