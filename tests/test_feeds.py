@@ -191,6 +191,19 @@ def test_post_that_was_redirected_to_a_get_has_still_run(serve, post):
         assert len(server.requests) == 2
 
 
+def test_post_has_run_even_if_the_request_that_it_was_redirected_to_fails(serve, post):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        for url, error in [
+            (f"http://127.0.0.1:{unused.getsockname()[1]}", requests.ConnectionError),
+            (serve(cut(), framing="raw").url, requests.ConnectionError),
+            (serve(before=stall()).url, ResponseTimeout),
+        ]:
+            server = serve(status=303, headers={"Location": url})
+            drain(post(server.url, max_retries=1, response_timeout=10 * TICK), error)
+            assert len(server.requests) == 1
+
+
 def test_post_is_repeated_with_something_to_resume_from_or_if_the_caller_says(serve, post):
     assert data(post(serve(Script("id: 1\n", A, cut()), Script(B), STOP).url)) == ["a", "b"]
     server = serve(Script(A, cut()), Script(B), STOP)

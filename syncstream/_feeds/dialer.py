@@ -156,7 +156,8 @@ class Dialer(Source[Any]):
             return False  # This is no failure of the connection, but a signal or a bug.
 
         can_resume = self._cursor.parsed is not None
-        repeatable = can_resume or self._target.sent_get or (not connection and never_ran(error))
+        may_have_run = connection or self._target.failed_after_redirect or not never_ran(error)
+        repeatable = can_resume or self._target.sent_get or not may_have_run
         if error is None and not repeatable and connection and connection.parser.is_unterminated():
             error = cut_short("the body ends in the middle of an item")
         delay = self._policy.next_delay(error, self._target.name, repeatable=repeatable)

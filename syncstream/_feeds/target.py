@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from traceback import walk_tb
+from types import FrameType
 from typing import Any
 
 import requests
@@ -41,6 +43,8 @@ class Target:
         self.name = public_url(target)
         self.sent_get = True
         """Whether the latest request was a GET, or the caller's function sent none at all."""
+        self.failed_after_redirect = False
+        """Whether the latest request was answered, and what failed was the one that it led to."""
         self._target = target
         self._headers = CaseInsensitiveDict(kwargs.pop("headers", None) or {})
         self._kwargs = kwargs
@@ -79,12 +83,17 @@ class Target:
         try:
             response: requests.Response = attempt.run(send, self._timeout, cancel)
         except Exception as error:
-            method = attempt.method or _method_of(getattr(error, "response", None), error)
+            # An error names only the last request. Its frames show any that was redirected to it.
+            sent = _methods_in(frame for frame, _ in walk_tb(error.__traceback__))
+            self.failed_after_redirect = len(sent) > 1
+            method = attempt.method or next(iter(sent), None)
+            method = method or _method_of(getattr(error, "response", None), error)
             if method is None and workers and isinstance(error, ResponseTimeout):
                 # The worker is still inside the request, which is all that there is to go by.
                 method = self._method_being_sent(workers[0])
             self._note(method)
             raise
+        self.failed_after_redirect = False
         self._note(_method_of(response) or attempt.method)
         if isinstance(url := getattr(response, "url", None), str):
             self.name = public_url(url)
@@ -93,8 +102,7 @@ class Target:
     def _method_being_sent(self, thread: int) -> str | None:
         if (frame := thread_frames().get(thread)) is None:  # A green thread has none to show.
             return None if self._has_seen_a_method else "unknown"
-        sends = (f for f in stack_of(frame) if f.f_code is requests.Session.send.__code__)
-        return next((str(send.f_locals["request"].method) for send in sends), None)
+        return next(iter(_methods_in(stack_of(frame))), None)
 
     def _note(self, method: str | None) -> None:
         if method is not None:
@@ -118,6 +126,12 @@ class SseTarget(Target):
     def _headers_for(self, cursor: Any) -> CaseInsensitiveDict[Any]:
         # None takes a stale id out of the session's headers.
         return CaseInsensitiveDict({"Last-Event-ID": None, **self._argument(cursor)})
+
+
+def _methods_in(frames: Iterable[FrameType]) -> list[str]:
+    """Return the method of each request that these frames are sending."""
+    sends = (frame for frame in frames if frame.f_code is requests.Session.send.__code__)
+    return [str(send.f_locals["request"].method) for send in sends]
 
 
 def _method_of(response: Any, error: Exception | None = None) -> str | None:
