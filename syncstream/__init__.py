@@ -37,6 +37,7 @@ from ._http.open import open_stream
 from ._readers.iterables import collect, iterate_with_idle_timeout, iterate_with_terminal_grace
 from ._readers.plain import lines_of, ndjson_stream, sse_stream
 from ._relay.body import SSE_HEADERS, relay
+from ._replies.answer import Answer
 from ._replies.formats import (
     accumulate_anthropic_message,
     accumulate_openai_tool_calls,
@@ -47,19 +48,23 @@ from ._replies.formats import (
     openai_responses_stream,
 )
 from ._replies.providers.anthropic import AnthropicAccumulator, AnthropicMessage
-from ._replies.providers.base import Delta
+from ._replies.providers.delta import Delta
 from ._replies.providers.gemini import GeminiAccumulator, GeminiResponse
 from ._replies.providers.ollama import OllamaAccumulator, OllamaResponse
 from ._replies.providers.openai_chat import OpenAIChatAccumulator
 from ._replies.providers.openai_chat_types import ChatCompletion, ToolCall
-from ._replies.providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
+from ._replies.providers.openai_responses import OpenAIResponsesAccumulator
+from ._replies.providers.openai_responses_types import OpenAIResponse
+from ._replies.providers.turn import Call, Usage
 from ._replies.reply import Reply
 from ._version import __version__
 
 __all__ = [
     "SSE_HEADERS",
+    "Answer",
     "AnthropicAccumulator",
     "AnthropicMessage",
+    "Call",
     "CancelToken",
     "ChatCompletion",
     "Delta",
@@ -96,6 +101,7 @@ __all__ = [
     "Subscription",
     "ToolCall",
     "TotalTimeout",
+    "Usage",
     "WrongFormat",
     "__version__",
     "abort",

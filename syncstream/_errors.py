@@ -11,6 +11,8 @@ from typing import Any
 import requests
 from requests.exceptions import ChunkedEncodingError
 
+from ._payloads import is_transient
+
 
 def excerpt(text: str | bytes, limit: int = 200) -> str:
     """Quote the start of untrusted text, with its control characters escaped."""
@@ -168,3 +170,8 @@ class ProviderError(StreamError):
     def __init__(self, message: str, *, payload: Any = None) -> None:
         super().__init__(message)
         self.payload = payload
+
+    @property
+    def retryable(self) -> bool:
+        """Whether it says overloaded, rate limited or server error, so another try may work."""
+        return is_transient(self.payload)

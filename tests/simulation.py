@@ -227,7 +227,7 @@ def watching(world, stream):
         socket, deadline = engine.watch(lambda: woken.append(True))
         arrival = NEVER if socket is None else socket.next_arrival
         world.wait(lambda: woken, min(deadline - _EPOCH, arrival))
-    if error := engine.error():
+    if error := engine.error(view):
         raise error
 
 

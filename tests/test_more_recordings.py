@@ -86,3 +86,8 @@ def test_apply_patch():
 def test_other_formats_are_named(sample, name, format):
     body = (FOLDER / "other" / f"{name}.sse").read_bytes()
     assert format in str(drain(sample.read(body), WrongFormat)[1])
+
+
+def test_cut_arguments_that_are_reported_as_a_call():
+    answer = reply_of("openai-chat/cut-arguments-reported-as-tool-calls").answer()
+    assert (answer.outcome, answer.tool_calls) == ("length", [])

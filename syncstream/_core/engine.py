@@ -51,7 +51,7 @@ from .failures import is_network_failure
 from .intake import Intake
 from .judge import Judge
 from .outcome import Cause, Outcome, Stop
-from .rules import Layer, View
+from .rules import EAGER, Layer, View
 from .sources import QUIET, Quiet, Selectable, Source, Wake
 from .tally import Tally
 from .threads import run_hooks
@@ -82,15 +82,21 @@ class Engine:
         self._report: tuple[Stop | Exception, TracebackType | None] | None = None
 
     def add_rules(self, layer: Layer, reply: Judge | None = None) -> None:
-        layer, rules = layer._replace(since=monotonic()), self.intake.rules
+        layer, rules = layer._replace(since=layer.since or monotonic()), self.intake.rules
         rules = rules.add(layer) if reply is None else rules.add_reply(layer)
+        is_new_reply = reply is not None and reply is not self.intake.judge
         self.intake.configure(rules, reply)
         self.follow(layer.options.get("cancel"))
         self._timer.clock.set_limits(rules.limits(self.source.socket_timeout))
         self._timer.publish()
-        if reply is not None and self._conclusion is not None:
+        if is_new_reply and self._conclusion is not None:
             self._conclude()  # An end that was fine for a stream may be too early for a reply.
             self._report = None
+
+    def count_wait_since(self, since: float) -> None:
+        """Count the time that a request took as time spent waiting for the first event."""
+        self._timer.clock.wait(since)
+        self._timer.pause()
 
     def follow(self, token: CancelToken | None) -> None:
         if token is not None:
@@ -150,15 +156,17 @@ class Engine:
         self.outcome.halt(IncompleteStream(f"the stream was interrupted by {type(error).__name__}"))
         self._clean_up_if_unclaimed()
 
-    def error(self) -> Exception | None:
+    def error(self, view: View) -> Exception | None:
         """Once the stream is over, return what to raise, or `None` for a quiet end."""
         cause, traceback = self._report = self._report or self._make_report()
         # Each raise adds to an error's traceback, so it is put back as it was.
-        return cause.with_traceback(traceback) if isinstance(cause, Exception) else None
+        if isinstance(cause, Exception):
+            return cause.with_traceback(traceback)
+        return self.intake.judge.error_of(view) if cause is Stop.END else None
 
-    def raise_error(self) -> None:
+    def raise_error(self, view: View) -> None:
         """Once the stream is over, raise its error if it has one."""
-        if (error := self.error()) is not None:  # An exception with a length can be false.
+        if (error := self.error(view)) is not None:  # An exception with a length can be false.
             raise error
 
     def was_cut_short(self) -> bool:
@@ -172,7 +180,7 @@ class Engine:
         items: list[Any] = []
         spare_reads = LATE_READS
         while not outcome.halted:
-            if judge.queue:
+            if judge.queue and not (view & EAGER and intake.arrived):
                 judge.take(view, items, most)
                 if len(items) == most and (most or judge.has(view)):
                     break

@@ -65,5 +65,9 @@ class Judge:
         """Return the error that an ending amounts to. The only limit that comes is the grace."""
         return cause if isinstance(cause, Exception) else None
 
+    def error_of(self, view: View) -> Exception | None:
+        """After a good ending, return an error that concerns only this view."""
+        return None
+
     def annotate(self, error: Exception) -> None:
         """Add to the error that the stream is about to raise."""

@@ -208,7 +208,7 @@ class MergeSource(Source[Any]):
         member = self._members[number]
         self._live.remove(number)
         self._poller.watch(number, None)
-        error = member.engine.error()
+        error = member.engine.error(member.view)
         if error is not None and self._on_error is not None:
             return WithAsides([*items, Callback(self._on_error, member.key, error)])
         self._error = error

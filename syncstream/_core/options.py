@@ -32,6 +32,7 @@ class ReplyOptions(StreamOptions, total=False):
 
     require_finish: bool
     max_reply_size: int | None
+    think_tags: bool
 
 
 def check_options(options: Mapping[str, Any], allowed: type = StreamOptions) -> None:

@@ -25,6 +25,8 @@ View = int
 """Which of a stream's items a handle yields. A reply has several views of its events."""
 ITEMS: View = 1
 """The items as the source gives them."""
+EAGER: View = 2
+"""A bit that marks a view in which one item covers all that has arrived."""
 
 _OPTIONS = {
     Limit.FIRST_EVENT: "first_event_timeout",
@@ -61,15 +63,16 @@ class Rules:
         return Rules(*self._layers, layer)
 
     def add_reply(self, reply: Layer) -> Rules:
-        """Add a layer whose options and defaults replace those beneath it. Tokens all hold."""
+        """Add a layer whose options and defaults replace those beneath it."""
         replaced = {
             name
             for name, value in reply.options.items()
-            if name != "cancel" and (value is not None or name not in PREDICATES)
+            if value is not None or name not in PREDICATES
         }
         beneath = (
             layer._replace(
-                options={k: v for k, v in layer.options.items() if k not in replaced}, defaults=None
+                options={k: v for k, v in layer.options.items() if k not in replaced},
+                defaults=None if reply.defaults else layer.defaults,
             )
             for layer in self._layers
         )

@@ -66,7 +66,7 @@ class Stream(Iterator[T]):
         elif items := self._engine.read(self._view, NEVER, 1):
             item = items[0]  # type: ignore[index]  # It is never QUIET without a deadline.
         else:
-            self._engine.raise_error()
+            self._engine.raise_error(self._view)
             raise StopIteration
         return item
 
@@ -122,7 +122,7 @@ class Stream(Iterator[T]):
                 engine.interrupted(error)  # The stream must not go on without these items.
             raise
         if not batch or self._outcome.halted:
-            engine.raise_error()
+            engine.raise_error(self._view)
             raise StopIteration
         engine.pause()
         tally.held = 0

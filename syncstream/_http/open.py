@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any
 
 import requests
@@ -57,12 +58,14 @@ def open_stream(
         with new_session() as own:
             return send(own)
 
+    sent_at = monotonic()
     if (outer := in_flight.get()) is not None:
         outer.method = method
     response: requests.Response = Attempt().run(
         send_alone if session is None else lambda: send(session), response_timeout, cancel
     )
     guard = guard_of(raw_of(response))
+    guard.sent_at = sent_at
     guard.follow(cancel)
     left = socket_timeout(guard)  # the caller's or an adapter's stays; ours must go
     if left is not None and backstop is not None and math.isclose(left, backstop, abs_tol=1e-6):

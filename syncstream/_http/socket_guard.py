@@ -94,6 +94,8 @@ class ResponseGuard(SocketGuard):
         self.transport: Any = None if tcp_socket(transport) is None else transport
         """What http.client reads from: a socket, or a TLS wrapper. `None` for a test double."""
         super().__init__(tcp_socket(self.transport))
+        self.sent_at = 0.0
+        """When `open_stream` sent the request, if it did."""
         self.claimed = False
         """Whether a stream has taken the response."""
         self.ended_by_reset = False

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, unquote_plus, urlsplit
 
@@ -98,17 +100,18 @@ def raise_for_status(body: Source[bytes], total: float | None, *tokens: CancelTo
     raise HTTPStatusError(
         f"HTTP {status} from {public_url(url)}{detail}",
         status_code=status,
-        retry_after=_retry_after(header(response, "Retry-After")),
+        retry_after=retry_after(partial(header, response)),
         body=text,
         response=response,
     )
 
 
-def _retry_after(value: str | None) -> float | None:
-    """Read seconds or a date, as in section 10.2.3 of RFC 9110."""
-    value = (value or "").strip()
-    if value.isascii() and value.replace(".", "", 1).isdigit():
-        return float(value)
+def retry_after(header: Callable[[str], str | None]) -> float | None:
+    """Read `retry-after-ms`, or else seconds or a date as in section 10.2.3 of RFC 9110."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        value = (header(name) or "").strip()
+        if value.isascii() and value.replace(".", "", 1).isdigit():
+            return float(value) * unit
     with suppress(ValueError, OverflowError):
         if date := parsedate_tz(value):
             return max(0.0, mktime_tz(date) - time.time())

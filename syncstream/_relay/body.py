@@ -27,7 +27,7 @@ from .._formats.sse import SseEvent, encode_sse
 from .._formats.text import dump_json
 from .._http.status import without_queries
 from .._readers.sources import pulled
-from .._replies.providers.base import Delta
+from .._replies.providers.delta import Delta
 from .._replies.providers.events import dump_model
 from .._replies.reply import Reply
 
@@ -142,7 +142,7 @@ class Relay(Iterator[bytes]):
             elif engine.was_cut_short():  # That must not look like a whole answer.
                 self._failure = StreamCancelled("the source was closed")
             else:
-                self._failure = engine.error()
+                self._failure = engine.error(self._view)
         except Exception as error:
             self._failure = error
         return b"".join(pieces)

@@ -51,16 +51,16 @@ class Ending:
         self.choices: dict[int, str | None] = {}
         """Each choice that has been seen, with the kind of its latest content."""
         self._may_omit_finish = may_omit_finish
-        self._require_finish = require_finish
+        self.require_finish = require_finish
 
         self._unfinished: set[int] = set()
         self._stopped: set[int] = set()  # have been sent a finish reason, whether or not it counted
         self._finished_once: set[int] = set()  # have been sent one that counted
         self._reopened: set[int] = set()  # are unfinished because content undid their finish
-        self._untrusted: set[int] = set()  # have been reopened at any time
         self._doubtful: set[int] = set()
         self._answered: set[int] = set()  # have had content other than reasoning
 
+        self._untrusted = False  # whether any choice has been reopened
         self._finish_promised = False
         self._usage_promised = False
         self._usage_came = False  # since the latest content
@@ -99,7 +99,7 @@ class Ending:
             self.standing = Standing.UNFINISHED
             if choice in self._finished_once:
                 self._reopened.add(choice)
-                self._untrusted.add(choice)
+                self._untrusted = True
 
     def finish(self, choice: int, *, plain_stop: bool) -> bool:
         """A choice was sent a finish reason. Return whether that finished it just now."""
@@ -153,7 +153,7 @@ class Ending:
         """The format's last event has come. It either ends the reply or is `refused`."""
         excused = self._may_omit_finish and not self._finish_promised
         implied = calls_whole and (excused or self._unfinished <= self._stopped)
-        if self.choices and (not self._unfinished or implied or not self._require_finish):
+        if self.choices and (not self._unfinished or implied or not self.require_finish):
             self.standing = Standing.ENDED
         else:
             self.refused = True

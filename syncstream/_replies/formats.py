@@ -9,13 +9,14 @@ from .._core.options import ReplyOptions
 from .._errors import InvalidJson, excerpt
 from .._formats.sse import SseEvent
 from .providers.anthropic import AnthropicAccumulator, AnthropicMessage
-from .providers.base import Delta
+from .providers.delta import Delta
 from .providers.gemini import GeminiAccumulator, GeminiResponse
 from .providers.merge import Json
 from .providers.ollama import OllamaAccumulator, OllamaResponse
 from .providers.openai_chat import OpenAIChatAccumulator
 from .providers.openai_chat_types import ChatCompletion, ToolCall
-from .providers.openai_responses import OpenAIResponse, OpenAIResponsesAccumulator
+from .providers.openai_responses import OpenAIResponsesAccumulator
+from .providers.openai_responses_types import OpenAIResponse
 from .reply import Reply, ReplySource
 
 if TYPE_CHECKING:

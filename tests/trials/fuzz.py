@@ -21,6 +21,7 @@ from syncstream._http.framing import BadFraming, Chunked
 from ..naive import naive_sse
 from ..samples import SAMPLES, block, block_delta, block_stop, candidate, line, response_event
 from ..support import chunk, pieces, say
+from .fuzz_json import growing_json
 
 OTHER_ENCODINGS = (b"\xff\xfe", b"\xfe\xff", b"\x1f\x8b")
 
@@ -154,10 +155,11 @@ def check_reply(name, events):
     deltas, error = outcome(reply)
     for delta in deltas:
         assert isinstance(delta.choice, int)
-        assert delta.text or delta.kind == "tool_call"
+        assert delta.text or delta.kind in ("tool_call", "provider_tool")
         (delta.text + (delta.tool_id or "") + (delta.tool_name or "")).encode()
     json.dumps([reply.snapshot(), reply.usage], ensure_ascii=False).encode()
     assert isinstance(reply.finish_reason, (str, type(None))), repr(reply)
+    json.dumps(reply.answer_so_far(), ensure_ascii=False).encode()
     assert json.dumps(events) == untouched
     return error.__name__ if error else "result" if reply.result() else "nothing"
 
@@ -212,7 +214,7 @@ def accumulators(data):
     check_reply(name, events)
 
 
-TARGETS = {target.__name__: target for target in (sse, lines, chunks, accumulators)}
+TARGETS = {target.__name__: target for target in (sse, lines, chunks, accumulators, growing_json)}
 WORDS = [b"data", b"data: ", b"event: ", b"id: ", b"retry: ", b":", b"\n", b"\n\n", b"\r", b"\r\n"]
 WORDS += [
     b"\xef\xbb\xbf",
@@ -224,6 +226,7 @@ WORDS += [
     b'"',
     b"\xff",
     b"<",
+    *(b"[", b"]", b"{", b"}", b",", b"\\u", b"d83c", b"true", b"-1.5e", b"```json"),
 ]
 
 

@@ -4,11 +4,13 @@ from contextlib import suppress
 from typing import Any, TypedDict
 
 from ..._formats.text import dump_json, parse_json
-from .base import Accumulator, Delta, Kind, Tool
+from .base import Accumulator, Tool, tool_label
+from .delta import Delta, Kind
 from .events import second_generation
 from .merge import Json, expect, extend, index_of, keep, plain, without
 from .reasons import reason_in
 from .recognise import ANTHROPIC
+from .turn import Call, Outcome, Usage, count, without_nulls
 
 
 class _ContentBlockExtras(TypedDict, total=False):
@@ -52,6 +54,8 @@ class _Block:
     def __init__(self, fields: Json) -> None:
         self.type = expect(fields.get("type"), str)
         self.fields = without(fields, *_SPOKEN)
+        # The provider itself runs server_tool_use, mcp_tool_use and the like.
+        self.kind: Kind = "tool_call" if self.type == "tool_use" else "provider_tool"
         self.tool: Tool | None = None
         self.stopped = False
         self.withdrawn = False  # the provider marked it incomplete, and leaves it out of content
@@ -93,15 +97,53 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
     def usage(self) -> Json | None:
         return plain(self._usage) or None
 
-    def _message(self) -> Json:
-        blocks = [block for _, block in sorted(self._blocks, key=lambda pair: pair[0])]
+    def tokens(self) -> Usage:
+        usage = self.usage
+        cache = ("cache_read_input_tokens", "cache_creation_input_tokens")
+        reasoning = count(usage, "output_tokens_details.thinking_tokens")
+        input, output = count(usage, "input_tokens", *cache), count(usage, "output_tokens")
+        return Usage(input, output, count(usage, cache[0]), reasoning)
+
+    def calls(self) -> list[Call]:
+        calls = []
+        for block, fields in self._content():
+            if block.type == "tool_use":
+                _, id, name = self._tool_of(block)
+                # Arguments that never began are as unfinished as any.
+                text = dump_json(fields["input"]) if "input" in fields else fields["partial_json"]
+                calls.append(Call(id or "", name or "", text.strip() or "{"))
+        return calls
+
+    def turn(self, outcome: Outcome) -> list[Json]:
+        blocks = self._content()
+        answered = {str(fields.get("tool_use_id")) for _, fields in blocks}
+        content: list[Json] = []
+        for block, fields in blocks:
+            if block.type == "tool_use" and outcome == "tool_calls":
+                input = fields.get("input", {})  # It has none if the model's JSON was not valid.
+                fields = without(fields, "partial_json") | {"input": input}
+                content.append(fields | {"id": self._tool_of(block)[1]})
+            elif _may_be_sent_back(fields, outcome, answered):
+                content.append(fields)
+        while content and "thinking" in str(content[-1]["type"]) and outcome != "paused":
+            content.pop()  # A turn may not end with its reasoning.
+        return [{"role": "assistant", "content": [*map(without_nulls, content)]}] if content else []
+
+    def _in_order(self) -> list[_Block]:
+        return [block for _, block in sorted(self._blocks, key=lambda pair: pair[0])]
+
+    def _content(self) -> list[tuple[_Block, Json]]:
+        blocks = self._in_order()
         over = self.finished and self.finish_reason in ("tool_use", "end_turn")
         cut = blocks[-1] if blocks and self.finish_reason == "max_tokens" else None
-        content = [
-            block.as_json(over or (block.stopped and block is not cut))
+        return [
+            (block, plain(block.as_json(over or (block.stopped and block is not cut))))
             for block in blocks
             if not block.withdrawn
         ]
+
+    def _message(self) -> Json:
+        blocks, content = self._in_order(), [fields for _, fields in self._content()]
         message = {**self._fields, "content": content, "usage": self._usage}
         if blocks and blocks[-1].withdrawn:
             last = blocks[-1].as_json(False)
@@ -165,10 +207,9 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         self._open.setdefault(index, []).append(block)
         self._blocks.append((index, block))
         if block.type.endswith("tool_use"):
-            self._say("tool_call", "", 0, self._tool_of(block))
+            self._say(block.kind, "", 0, self._tool_of(block))
             if given := fields.get("input"):
                 self._withheld = self.deltas.pop()._replace(text=dump_json(given))
-            self._note_who_runs(block)
         else:
             self._had_content("reasoning" if "thinking" in block.type else "text")
         if block.type == "fallback":
@@ -199,25 +240,22 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         tool = self._tool_of(block)
         if not fragment:
             return
-        if self._withheld is not None and self._withheld.tool_index == tool[0]:
+        if self._withheld is not None and self._withheld[3:] == tool:
             if fragment.isspace():
                 return
             self._withheld = block.fields["partial_json"] = None
         is_placeholder = fragment == "{}" and not block.fields.get("partial_json")
-        self._join(block.fields, "partial_json", fragment, "tool_call", 0, tool)
+        self._join(block.fields, "partial_json", fragment, block.kind, 0, tool)
         if is_placeholder:
             placeholder = self.deltas.pop()
             self._release()
             self._withheld = placeholder
-        self._note_who_runs(block)
-
-    def _note_who_runs(self, block: _Block) -> None:
-        if block.type != "tool_use":  # server_tool_use, mcp_tool_use and the like
-            self._had_content("provider_tool")
 
     def _tool_of(self, block: _Block) -> Tool:
         if block.tool is None:
-            block.tool = self._next_tool(block.fields.get("id"), block.fields.get("name"))
+            id, name = block.fields.get("id"), block.fields.get("name")
+            is_callers = block.kind == "tool_call"
+            block.tool = self._next_tool(id, name) if is_callers else tool_label(None, id, name)
         return block.tool
 
     def _merge_delta(self, index: int, delta: Json) -> None:
@@ -236,3 +274,15 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
             fields = without(delta, "type")
             keep(block.fields, fields)
             self.progressed = any(fields.values())
+
+
+def _may_be_sent_back(block: Json, outcome: Outcome, answered: set[str]) -> bool:
+    """Judge any block but a call that the caller will answer."""
+    if block["type"] == "text":
+        return bool(str(block.get("text") or "").strip())
+    if block["type"] == "thinking":
+        return bool(block.get("signature"))
+    if block["type"].endswith("tool_use"):
+        goes_on = outcome in ("paused", "tool_calls") or str(block.get("id")) in answered
+        return block["type"] != "tool_use" and "input" in block and goes_on
+    return True

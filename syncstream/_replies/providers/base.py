@@ -3,37 +3,25 @@
 import secrets
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from types import EllipsisType
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from ..._errors import EventTooLarge, InvalidJson, WrongFormat, excerpt
 from ..._formats.lines import size_limit
 from ..._formats.sse import SseEvent
 from ..._formats.text import well_formed
 from ..ending import Ending, Standing
+from .delta import Delta, Kind
 from .events import DONE, failed_finish, is_error, payload_of, provider_error
 from .merge import Json, Text, expect, plain
-from .reasons import meaning_of
+from .reasons import Meaning, meaning_of
 from .recognise import Format, format_of, is_ping, unknown_format, wrong_format
+from .think import ThinkTags
+from .turn import Call, Outcome, Usage
 
 T = TypeVar("T")
-Kind = Literal["text", "reasoning", "refusal", "tool_call"]
 
 MAX_REPLY_SIZE = 256 * 1024 * 1024
-
-
-class Delta(NamedTuple):
-    """A piece of a reply, the same for every provider.
-
-    A tool call opens with a delta whose `text` may be empty, and the rest are fragments of its
-    arguments as JSON. `tool_index` counts a choice's calls from 0, in order of appearance.
-    """
-
-    kind: Kind
-    text: str
-    choice: int = 0
-    tool_index: int | None = None
-    tool_id: str | None = None
-    tool_name: str | None = None
 
 
 Tool = tuple[int | None, str | None, str | None]
@@ -41,7 +29,7 @@ NO_TOOL: Tool = (None, None, None)
 _new = tuple.__new__  # skips Delta's constructor, which is a Python call
 
 
-def tool_label(index: int, id: object, name: object) -> Tool:
+def tool_label(index: int | None, id: object, name: object) -> Tool:
     return index, _label(id), _label(name)
 
 
@@ -70,15 +58,15 @@ class Accumulator(ABC, Generic[T]):
     framing: ClassVar[Literal["sse", "ndjson"]] = "sse"
     uses_openai_variables: ClassVar[bool] = False
     may_omit_finish: ClassVar[bool] = False
+    may_use_think_tags: ClassVar[bool] = False
     names_its_events: ClassVar[bool] = False
     """Whether an SSE event's name is its type, which its JSON then need not repeat."""
 
-    def __init__(
-        self, *, require_finish: bool = True, max_reply_size: int | None = MAX_REPLY_SIZE
-    ) -> None:
+    def __init__(self, **options: Any) -> None:
+        """The options are a reply's `require_finish`, `max_reply_size` and `think_tags`."""
         self.progressed = False
         """The latest event was progress: not a ping, an empty delta or a bare role."""
-        self.ending = Ending(may_omit_finish=self.may_omit_finish, require_finish=require_finish)
+        self.ending = Ending(may_omit_finish=self.may_omit_finish)
         self._reasons: dict[int, str] = {}  # of each choice
         self.replayed = False
         """The latest event was one that the server had sent before, and was skipped."""
@@ -87,10 +75,27 @@ class Accumulator(ABC, Generic[T]):
         self._tools: dict[int, int] = {}  # the latest tool_index of each choice
         self._halves: dict[Text, Delta] = {}
         self._from_sdk = False
-        self._max_size = size_limit(max_reply_size, "max_reply_size")
+        self._think = ThinkTags() if self.may_use_think_tags else None
+        self._max_size = MAX_REPLY_SIZE
         self._size = 0
         self._recognised = False  # whether any event has been in this format beyond doubt
         self._stranger = ""  # the first event before that which was no ping
+        self.configure(**options)
+
+    def configure(
+        self,
+        *,
+        require_finish: bool | None = None,
+        max_reply_size: int | EllipsisType | None = ...,
+        think_tags: bool | None = None,
+    ) -> None:
+        """Change the options that are passed. Do this before the first event."""
+        if require_finish is not None:
+            self.ending.require_finish = require_finish
+        if max_reply_size is not ...:
+            self._max_size = size_limit(max_reply_size, "max_reply_size")
+        if think_tags is not None:
+            self._think = ThinkTags() if think_tags and self.may_use_think_tags else None
 
     @property
     def finished(self) -> bool:
@@ -121,8 +126,7 @@ class Accumulator(ABC, Generic[T]):
         and `EventTooLarge` if it takes the reply past `max_reply_size`.
         """
         self.progressed = self.replayed = False
-        deltas: list[Delta] = []
-        self.deltas = deltas
+        self.deltas = []
         event = payload_of(payload)
         if self.names_its_events and type(payload) is SseEvent and not isinstance(event, str):
             _add_type(event, payload.event)
@@ -132,7 +136,7 @@ class Accumulator(ABC, Generic[T]):
         if isinstance(event, str):
             if event == DONE and not self.ended:
                 self._done()
-            return deltas
+            return self._retold() if self._think else self.deltas
         try:
             self._take(event, payload)
         except (TypeError, AttributeError, LookupError, ValueError, RecursionError) as error:
@@ -141,7 +145,18 @@ class Accumulator(ABC, Generic[T]):
                 f"an event does not have the shape of the {self.format.name} format ({error}); "
                 f"its fields are {excerpt(', '.join(map(str, event)))}"
             ) from error
-        return deltas
+        finally:
+            if self._think is not None:
+                self._retold()
+        return self.deltas
+
+    def _retold(self) -> list[Delta]:
+        """Turn the text that is inside think tags into reasoning."""
+        assert self._think is not None
+        self.deltas = self._think.split(self.deltas)
+        if self.ending.standing is Standing.ENDED:
+            self.deltas += self._think.release()
+        return self.deltas
 
     def _take(self, event: Json, payload: object) -> None:
         if type(payload) is SseEvent:
@@ -190,10 +205,13 @@ class Accumulator(ABC, Generic[T]):
 
         Half of a surrogate pair whose other half never came is a U+FFFD.
         """
-        deltas = self.deltas = self.feed(DONE) if clean and self._from_sdk else []  # SDKs hide it.
-        self._release()
+        deltas = self.feed(DONE) if clean and self._from_sdk else []  # SDKs hide it.
         halves, self._halves = self._halves, {}
-        return deltas + [delta for text, delta in halves.items() if text.held]
+        self.deltas = [delta for text, delta in halves.items() if text.held]
+        self._release()
+        if self._think is not None:
+            self.deltas = self._think.split(self.deltas) + self._think.release()
+        return deltas + self.deltas
 
     def snapshot(self) -> T:
         """Return the message so far, as a copy."""
@@ -203,6 +221,29 @@ class Accumulator(ABC, Generic[T]):
     @property
     @abstractmethod
     def usage(self) -> Json | None: ...
+
+    def meaning(self) -> Meaning:
+        """Return what the first choice's finish reason means."""
+        return meaning_of(self.finish_reason or "none")
+
+    @abstractmethod
+    def tokens(self) -> Usage:
+        """Return the usage in our own terms."""
+
+    @abstractmethod
+    def calls(self) -> list[Call]:
+        """Return the first choice's calls that the caller must run, finished or not."""
+
+    @abstractmethod
+    def turn(self, outcome: Outcome) -> list[Json]:
+        """Return the messages to send back, without anything that the provider would refuse.
+
+        That includes an empty turn, and calls that will get no result because of this outcome.
+        """
+
+    def text_turn(self, text: str) -> Json:
+        """Return a message that holds only this text."""
+        return {"role": "assistant", "content": text}
 
     @abstractmethod
     def _merge(self, event: Json) -> None:

@@ -4,10 +4,11 @@ import re
 from typing import Any, TypedDict
 
 from ..._formats.text import dump_json
-from .base import Accumulator, Tool
+from .base import Accumulator, Tool, tool_label
 from .merge import Json, Text, absorb, by_index, expect, index_of, keep, plain, section, without
-from .reasons import reason_in
+from .reasons import Meaning, reason_in
 from .recognise import GEMINI
+from .turn import Call, Outcome, Usage, count, without_nulls
 
 
 class GeminiPart(TypedDict, total=False):
@@ -39,7 +40,8 @@ class GeminiResponse(TypedDict, total=False):
 _TOP_FIELDS = ("candidates", "promptFeedback", "usageMetadata")
 # The fields of a candidate whose lists come in pieces. Other entries point into them by position.
 _PIECEMEAL = ("citationMetadata", "groundingMetadata", "logprobsResult")
-_PROVIDER_CALLS = ("executableCode", "toolCall")  # the parts that call a tool which Google runs
+# The parts that call a tool which Google runs, and a name for that tool.
+_PROVIDER_CALLS = {"executableCode": "code_execution", "toolCall": "tool"}
 _LABELS = {"thought", "thoughtSignature"}  # a part with only these has no content
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]|\["([^"]*)"\]""")
 
@@ -50,6 +52,7 @@ class _Candidate:
         self.fields: Json = {}
         self.content: Json = {}
         self.parts: list[Json] = []
+        self.calls: list[tuple[Json, Tool]] = []
         self.open_call: tuple[Json, Tool] | None = None  # one whose arguments are still streaming
 
     def as_json(self) -> Json:
@@ -70,6 +73,39 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
     @property
     def usage(self) -> Json | None:
         return plain(self._fields.get("usageMetadata")) or None
+
+    def tokens(self) -> Usage:
+        usage = self.usage
+        return Usage(
+            input=count(usage, "promptTokenCount", "toolUsePromptTokenCount"),
+            output=count(usage, "candidatesTokenCount", "thoughtsTokenCount"),
+            cached=count(usage, "cachedContentTokenCount"),
+            reasoning=count(usage, "thoughtsTokenCount"),
+        )
+
+    def meaning(self) -> Meaning:
+        return super().meaning() if self._candidates else "refusal"  # The prompt was blocked.
+
+    def calls(self) -> list[Call]:
+        candidate, calls = self._candidates.get(self.first_choice), []
+        for part, (_, id, name) in candidate.calls if candidate else ():
+            text = dump_json(plain(part["functionCall"].get("args") or {}))
+            # A call that was never closed is given as the unfinished JSON that it is.
+            is_open = "willContinue" in part["functionCall"]
+            calls.append(Call(id or "", name or "", text[:-1] if is_open else text))
+        return calls
+
+    def turn(self, outcome: Outcome) -> list[Json]:
+        candidate = self._candidates.get(self.first_choice)
+        parts = [without_nulls(part) for part in plain(candidate.parts if candidate else [])]
+        parts = [part for part in parts if outcome == "tool_calls" or "functionCall" not in part]
+        says_something = (
+            not part.get("thought") and any(without(part, *_LABELS).values()) for part in parts
+        )
+        return [{"role": "model", "parts": parts}] if any(says_something) else []
+
+    def text_turn(self, text: str) -> Json:
+        return {"role": "model", "parts": [{"text": text}]}
 
     def _message(self) -> Json:
         candidates = [candidate.as_json() for candidate in by_index(self._candidates)]
@@ -112,9 +148,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         elif part.get("text") is None:
             if part:
                 parts.append(part)
-                if not part.keys() <= _LABELS:
-                    is_call = any(part.get(key) is not None for key in _PROVIDER_CALLS)
-                    self._had_content("provider_tool" if is_call else "text", candidate.index)
+                self._report_part(candidate, part)
         elif expect(part["text"], str) or part.get("thoughtSignature"):
             if not (parts and _joins(parts[-1], part)):
                 parts.append({})
@@ -122,6 +156,16 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
             keep(parts[-1], without(part, "text"))
             kind: Any = "reasoning" if part.get("thought") else "text"
             self._join(parts[-1], "text", part["text"], kind, candidate.index)
+
+    def _report_part(self, candidate: _Candidate, part: Json) -> None:
+        """Report a part that is neither text nor a call for the caller."""
+        for key, name in _PROVIDER_CALLS.items():
+            if (call := part.get(key)) is not None:
+                label = tool_label(None, call.get("id"), call.get("toolType") or name)
+                self._say("provider_tool", dump_json(call), candidate.index, label)
+                return
+        if not part.keys() <= _LABELS:
+            self._had_content("text", candidate.index)
 
     def _merge_call(self, candidate: _Candidate, part: Json) -> None:
         sent = part["functionCall"]
@@ -131,6 +175,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
             # Until it is closed, a snapshot shows that the call's arguments are not all there.
             candidate.parts.append({"functionCall": {"willContinue": True}})
             candidate.open_call = candidate.parts[-1], tool
+            candidate.calls.append(candidate.open_call)
             if sent.get("willContinue"):
                 self._say("tool_call", "", candidate.index, tool)
         held, _ = candidate.open_call

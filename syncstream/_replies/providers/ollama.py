@@ -2,10 +2,11 @@
 
 from typing import Any, TypedDict
 
-from ..._formats.text import dump_json
+from ..._formats.text import dump_json, well_formed
 from .base import Accumulator
 from .merge import Json, absorb, expect, extend, keep, plain, without
 from .recognise import OLLAMA
+from .turn import Call, Outcome, Usage, count, without_nulls
 
 
 class OllamaMessage(TypedDict, total=False):
@@ -30,17 +31,37 @@ class OllamaResponse(TypedDict, total=False):
 class OllamaAccumulator(Accumulator[OllamaResponse]):
     format = OLLAMA
     framing = "ndjson"
+    may_use_think_tags = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._fields: Json = {}
         self._chat: Json = {}
+        self._calls: list[Call] = []
 
     @property
     def usage(self) -> Json | None:
         """The token counts, which Ollama sends at the top level."""
         fields = self._fields.copy()
         return plain({k: v for k, v in fields.items() if k.endswith("_count")}) or None
+
+    def tokens(self) -> Usage:
+        usage = self.usage
+        cached = count(usage, "prompt_eval_cached_count")
+        return Usage(count(usage, "prompt_eval_count"), count(usage, "eval_count"), cached)
+
+    def calls(self) -> list[Call]:
+        return self._calls.copy()
+
+    def turn(self, outcome: Outcome) -> list[Json]:
+        generated = {
+            "content": self._fields.get("response"),
+            "thinking": self._fields.get("thinking"),
+        }
+        message = without_nulls(plain({"role": "assistant", **generated, **self._chat}))
+        if outcome != "tool_calls":
+            message.pop("tool_calls", None)
+        return [message] if any(map(message.get, ("content", "tool_calls", "images"))) else []
 
     def _message(self) -> Json:
         return {**self._fields, "message": self._chat} if self._chat else self._fields
@@ -69,5 +90,8 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
         for call in expect(message.get("tool_calls") or [], list):  # each arrives whole
             function = call.get("function") or {}
             tool = self._next_tool(call.get("id"), function.get("name"))
-            self._say("tool_call", dump_json(function.get("arguments") or {}), 0, tool)
+            arguments = function.get("arguments") or {}
+            text = arguments if isinstance(arguments, str) else dump_json(arguments)
+            self._say("tool_call", text, 0, tool)
+            self._calls.append(Call(tool[1] or "", tool[2] or "", well_formed(text)))
         absorb(self._chat, without(message, "thinking", "content"))

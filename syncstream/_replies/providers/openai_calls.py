@@ -1,13 +1,15 @@
 """The tool calls of OpenAI's chat. Compatible servers disagree on how to send their fragments."""
 
 from ..._formats.text import Nesting, parse_json
-from .base import Delta, Tool, new_call_id, tool_label
+from .base import Tool, new_call_id, tool_label
+from .delta import Delta
 from .merge import Json, Text, expect, index_of
+from .turn import Call
 
 _ARGUMENTS = {"function": "arguments", "custom": "input"}  # for each type of call
 
 
-class Call:
+class GrowingCall:
     def __init__(self, position: int, index: int | None, kind: str = "function") -> None:
         self.position = position
         self.index = index
@@ -30,6 +32,16 @@ class Call:
 
     def label(self) -> Tool:
         return tool_label(self.position, self.fields["id"], self.body["name"])
+
+    def as_call(self) -> Call:
+        _, id, name = self.label()
+        text = str(self.body[self.field])
+        return Call(
+            id or "",
+            name or "",
+            text if text.strip() or self.kind != "function" else "{}",
+            self.kind,
+        )
 
     def release(self, choice: int, *, arguments: bool) -> list[Delta]:
         """Return the delta that was held back: the opening and, if asked, the arguments."""
@@ -101,16 +113,16 @@ class Calls:
     """The calls of one choice."""
 
     def __init__(self) -> None:
-        self._calls: list[Call] = []
-        self._latest: dict[int | None, Call] = {}  # at each index; at None, of them all
-        self._by_id: dict[str, Call] = {}
+        self._calls: list[GrowingCall] = []
+        self._latest: dict[int | None, GrowingCall] = {}  # at each index; at None, of them all
+        self._by_id: dict[str, GrowingCall] = {}
 
     @property
-    def latest(self) -> Call | None:
+    def latest(self) -> GrowingCall | None:
         """The call that had the latest fragment."""
         return self._latest.get(None)
 
-    def find(self, fragment: Json) -> Call | None:
+    def find(self, fragment: Json) -> GrowingCall | None:
         """Return the fragment's call, opening one if need be; or `None` if it says nothing."""
         kind = "custom" if fragment.get("custom") else "function"
         body = fragment.get(kind) or {}
@@ -125,7 +137,7 @@ class Calls:
         if call is None or call.is_followed_by(id, index, body):
             if not (id or any(body.values()) or fragment.keys() - {"index", "id", "type", kind}):
                 return None
-            call = Call(len(self._calls), index, kind)
+            call = GrowingCall(len(self._calls), index, kind)
             self._calls.append(call)
         if id and not call.sent_id:
             call.sent_id = call.fields["id"] = id
@@ -133,6 +145,8 @@ class Calls:
         self._latest[index] = self._latest[None] = call
         return call
 
+    def in_order(self) -> list[GrowingCall]:
+        return sorted(self._calls, key=lambda c: c.position if c.index is None else c.index)
+
     def as_json(self) -> list[Json]:
-        calls = sorted(self._calls, key=lambda c: c.position if c.index is None else c.index)
-        return [{**call.fields, call.kind: call.body} for call in calls]
+        return [{**call.fields, call.kind: call.body} for call in self.in_order()]

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from ..._formats.text import dump_json
-from .base import Accumulator, Kind
+from .base import Accumulator, tool_label
+from .delta import Kind
 from .events import failed_finish, provider_error, second_generation
 from .merge import (
     Json,
@@ -20,10 +21,11 @@ from .merge import (
     section,
     without,
 )
-from .openai_calls import Call, Calls
+from .openai_calls import Calls, GrowingCall
 from .openai_chat_types import ChatCompletion
-from .reasons import meaning_of, reason_in
+from .reasons import Meaning, meaning_of, reason_in
 from .recognise import CHAT
+from .turn import Call, Outcome, Usage, count, without_nulls
 
 _TEXT_FIELDS: dict[str, Kind] = {
     "content": "text",
@@ -37,6 +39,7 @@ _IDENTITY = ("id", "model", "created")  # the first real value stands; some serv
 _NOT_KEPT = frozenset(("index", "delta", "finish_reason", "message", "text"))
 # A delta's keys that describe only that event. Providers refuse a message that has them.
 _STREAM_LABELS = frozenset(("channel", "token_id", "index"))
+_ONLY_IN_RESPONSES = ("annotations", "executed_tools")
 _REASONING_FIELDS = [name for name, kind in _TEXT_FIELDS.items() if kind == "reasoning"]
 _REASONING_TEXTS = ("text", "summary", "thinking")  # where a block of reasoning has its text
 # The name of an unknown field that holds text, which comes in fragments like any other.
@@ -53,8 +56,8 @@ class _Choice:
         self.message: Json = {"role": "assistant", "content": None}
         self.logprobs: Json = {}
         self.calls = Calls()
-        self.legacy_call: Call | None = None
-        self.held: dict[Call, None] = {}  # the calls that owe a delta, in order
+        self.legacy_call: GrowingCall | None = None
+        self.held: dict[GrowingCall, None] = {}  # the calls that owe a delta, in order
         self.entries: dict[object, Json] = {}  # of the lists that merge by key
 
     def as_json(self) -> Json:
@@ -70,6 +73,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
     format = CHAT
     uses_openai_variables = True
     may_omit_finish = True
+    may_use_think_tags = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -79,12 +83,56 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         self._content_is_plain = False  # whether content has come with no usage in the same event
         self._progress: Json = {}  # the latest of each field that reports progress
         self._choices: dict[int, _Choice] = {}
-        self._unchecked: list[Call] = []  # whose arguments have grown since they were last whole
+        self._unchecked: list[
+            GrowingCall
+        ] = []  # whose arguments have grown since they were last whole
         self._after_reconnect = False
 
     @property
     def usage(self) -> Json | None:
         return plain(self._fields["usage"] or self._nested_usage) or None
+
+    def tokens(self) -> Usage:
+        usage = self.usage
+        input, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+        reasoning = _first_count(
+            usage, "completion_tokens_details.reasoning_tokens", "reasoning_tokens"
+        )
+        # Some servers leave the reasoning out of the output, which only their total shows.
+        extra = (count(usage, "total_tokens") or 0) - (input or 0) - (output or 0)
+        if input is not None and output is not None and extra > 0 and reasoning in (None, extra):
+            output += extra
+        cached = _first_count(
+            usage, "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens", "cached_tokens"
+        )
+        return Usage(input, output, cached, reasoning)
+
+    def meaning(self) -> Meaning:
+        """A gateway may report a plain finish, and pass on the real reason beside it."""
+        native = meaning_of(
+            str(self._choices[self.first_choice].fields.get("native_finish_reason"))
+        )
+        return native if native in ("length", "refusal") else super().meaning()
+
+    def calls(self) -> list[Call]:
+        choice = self._choices[self.first_choice]
+        calls = [*choice.calls.in_order(), *filter(None, [choice.legacy_call])]
+        return [call.as_call() for call in calls]
+
+    def turn(self, outcome: Outcome) -> list[Json]:
+        message = plain(self._choices[self.first_choice].as_json()["message"])
+        message = without_nulls(without(message, *_ONLY_IN_RESPONSES))
+        if outcome != "tool_calls":
+            message = without(message, "tool_calls", "function_call")
+        for call in (*message.get("tool_calls", ()), {"function": message.get("function_call")}):
+            if function := call.get("function"):
+                function["arguments"] = function["arguments"].strip() or "{}"
+        if audio := message.pop("audio", None):  # The provider keeps it, and takes only its id.
+            message |= {"audio": {"id": audio["id"]}} if audio.get("id") else {}
+            message["content"] = message.get("content") or audio.get("transcript")
+        content = message.get("content") or message.get("refusal") or None
+        is_empty = not (content or message.keys() & {"tool_calls", "function_call", "audio"})
+        return [] if is_empty else [message | {"content": content}]
 
     def _message(self) -> Json:
         choices = [choice.as_json() for choice in by_index(self._choices)]
@@ -213,7 +261,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
                         self._merge_call(choice, call, fragment.get(call.kind) or {})
             elif key == "function_call":
                 if any(value.values()):
-                    choice.legacy_call = choice.legacy_call or Call(0, None)
+                    choice.legacy_call = choice.legacy_call or GrowingCall(0, None)
                     self._merge_call(choice, choice.legacy_call, value)
             elif key in ("reasoning_details", "thinking_blocks"):
                 spoken = any(delta.get(name) for name in _REASONING_FIELDS)
@@ -223,8 +271,8 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             elif key == "audio":
                 audio = section(message, key)
                 keep(audio, without(value, "transcript", "data"))
-                for field in ("transcript", "data"):
-                    self._join(audio, field, value.get(field), "text", choice.index, silent=True)
+                self._join(audio, "transcript", value.get("transcript"), "text", choice.index)
+                self._join(audio, "data", value.get("data"), "text", choice.index, silent=True)
             elif key not in _STREAM_LABELS:
                 self._merge_unknown(choice, key, value)
 
@@ -250,7 +298,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         self.progressed |= any(value and value != target.get(key) for key, value in source.items())
         keep_deep(target, source)
 
-    def _merge_call(self, choice: _Choice, call: Call, sent: Json) -> None:
+    def _merge_call(self, choice: _Choice, call: GrowingCall, sent: Json) -> None:
         name, fragment = sent.get("name"), sent.get(call.field)
         if name and name != call.body["name"]:  # It may come in fragments, or whole every time.
             call.body["name"] += name
@@ -269,7 +317,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         else:
             self.deltas += call.release(choice.index, arguments=False)
 
-    def _merge_arguments(self, call: Call, fragment: str, choice: int) -> None:
+    def _merge_arguments(self, call: GrowingCall, fragment: str, choice: int) -> None:
         if call.is_placeholder(fragment):
             call.clear_arguments()
             call.withheld = True
@@ -310,6 +358,10 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
             if (held := choice.entries.get(key)) is None:
                 held = choice.entries[key] = {}
                 extend(choice.message, "executed_tools", [held])
+                label = tool_label(None, None, entry.get("name") or entry.get("type"))
+                self._say(
+                    "provider_tool", _as_text(entry.get("arguments") or ""), choice.index, label
+                )
             if any(value and value != held.get(name) for name, value in entry.items()):
                 has_run = entry.get("output") is not None
                 self._had_content("text" if has_run else "provider_tool", choice.index)
@@ -348,6 +400,10 @@ def _follows_signed_block(entry: Json, held: Json) -> bool:
     if entry.get("signature"):
         return bool(entry["signature"] != held["signature"])
     return any(map(entry.get, _REASONING_TEXTS))
+
+
+def _first_count(usage: Json | None, *paths: str) -> int | None:
+    return next((found for path in paths if (found := count(usage, path)) is not None), None)
 
 
 def _as_text(value: Any) -> str:

@@ -4,40 +4,18 @@ The last event carries the whole response. The rest are accumulated for the live
 that a reply that stops early still has what had arrived.
 """
 
-from typing import Any, TypedDict
+from typing import Any
 
 from ..._formats.text import dump_json
-from .base import NO_TOOL, Accumulator, Kind, Tool
+from .base import NO_TOOL, Accumulator, Tool, tool_label
+from .delta import Kind
 from .events import is_error, provider_error, second_generation
-from .merge import Json, expect, extend, index_of, keep, plain, section
+from .merge import Json, expect, extend, index_of, keep, plain, section, without
 from .openai_items import Item, Items, Sequence
+from .openai_responses_types import OpenAIResponse
+from .reasons import Meaning, meaning_of
 from .recognise import RESPONSES
-
-
-class _OutputItemExtras(TypedDict, total=False):
-    id: str
-    status: str
-    role: str
-    content: list[Json]
-    summary: list[Json]
-    call_id: str
-    name: str
-    arguments: str
-
-
-class OutputItem(_OutputItemExtras):
-    type: str
-
-
-class OpenAIResponse(TypedDict):
-    id: str
-    object: str
-    model: str
-    status: str
-    output: list[OutputItem]
-    incomplete_details: Json | None
-    usage: Json | None
-
+from .turn import Call, Outcome, Usage, count, without_nulls
 
 # For each type of part: its item's list, the field with its text, and the kind of delta.
 _PARTS: dict[str, tuple[str, str, Kind]] = {
@@ -63,6 +41,7 @@ _ACTIONS = {
     "shell_call": ("action",),
     "tool_search_call": ("arguments",),
 }
+_CALL_TYPES = {"function_call": "function", "custom_tool_call": "custom"}
 _DIFF_STREAM = "response.apply_patch_call_operation_diff"
 # The last events, and the status that each implies.
 _ENDS = {
@@ -87,6 +66,52 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
     @property
     def usage(self) -> Json | None:
         return plain(self._response.get("usage")) or None
+
+    def tokens(self) -> Usage:
+        usage = self.usage
+        return Usage(
+            input=count(usage, "input_tokens"),
+            output=count(usage, "output_tokens"),
+            cached=count(usage, "input_tokens_details.cached_tokens"),
+            reasoning=count(usage, "output_tokens_details.reasoning_tokens"),
+        )
+
+    def meaning(self) -> Meaning:
+        details = self._response.get("incomplete_details")
+        if isinstance(details, dict) and details.get("reason"):
+            return meaning_of(str(details["reason"]))
+        awaits_approval = any(item["type"] == "mcp_approval_request" for item in self._output())
+        return (
+            "paused" if awaits_approval and self.finish_reason == "completed" else super().meaning()
+        )
+
+    def calls(self) -> list[Call]:
+        calls, output = [], self._output()
+        for whole, item in zip(output, self._items.match(output), strict=True):
+            if whole["type"].endswith("_call") and _who_runs(whole) == "tool_call":
+                made_up = self._tool_of(item)[1] if item else None
+                id = whole.get("call_id") or made_up or whole.get("id")
+                name = whole.get("name") if whole["type"] in _CALLS else whole["type"]
+                type = _CALL_TYPES.get(whole["type"]) or whole["type"]
+                (text,) = _texts_of(whole).values()
+                calls.append(
+                    Call(str(id), str(name), text or ("{}" if type == "function" else ""), type)
+                )
+        return calls
+
+    def turn(self, outcome: Outcome) -> list[Json]:
+        items: list[Json] = []
+        kept_next = False
+        for item in reversed(self._output()):
+            # Reasoning is refused without the item that came after it.
+            is_orphan = item["type"] == "reasoning" and not kept_next
+            if kept_next := not is_orphan and _may_be_sent_back(item, outcome):
+                items.append(without_nulls(without(item, "created_by")))
+        return items[::-1]
+
+    def _output(self) -> list[Json]:
+        output: list[Json] = plain(self._message()["output"])
+        return output
 
     def reconnected(self) -> None:
         self._sequence.may_replay()
@@ -120,6 +145,8 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         elif kind == f"{_DIFF_STREAM}.delta":
             operation = section(self._item(event, "apply_patch_call").fields, "operation")
             self._join(operation, "diff", event.get("delta"), "tool_call", silent=True)
+        elif kind == "response.audio.transcript.delta":
+            self._say("text", expect(event.get("delta"), str))
         elif kind == "response.output_text.annotation.added":
             part = _part(self._item(event, "message"), "output_text", event)
             extend(part, "annotations", [event.get("annotation")])
@@ -144,7 +171,8 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         kind: Kind
         if call := _CALL_STREAMS.get(stream):
             item = self._item(event, call)
-            target, field, kind, tool = item.fields, _CALLS[call], "tool_call", self._tool_of(item)
+            target, field, tool = item.fields, _CALLS[call], self._tool_of(item)
+            kind = "provider_tool" if tool[0] is None else "tool_call"
         else:
             item = self._item(event, "reasoning" if "reasoning" in stream else "message")
             _, field, kind = _PARTS[_PART_STREAMS[stream]]
@@ -196,8 +224,11 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         self.progressed = True
         if item.type in _CALLS:
             item.fields[_CALLS[item.type]] = ""  # Any given here are said again later.
-        if item.type in _CALLS or _is_callers_action(fields):
-            self._say("tool_call", "", 0, self._tool_of(item))
+        # Who runs a shell may not be said until it is done, and then its one delta follows.
+        if item.type.endswith("_call") and not (
+            item.type == "shell_call" and "environment" not in fields
+        ):
+            self._say(_who_runs(fields), "", 0, self._tool_of(item))
         return item
 
     def _item(self, event: Json, type: str) -> Item:
@@ -208,14 +239,16 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
 
     def _tool_of(self, item: Item) -> Tool:
         if item.tool is None:
-            fields = item.fields
-            name = item.type if item.type in _ACTIONS else fields.get("name")
-            item.tool = self._next_tool(fields.get("call_id") or fields.get("id"), name)
+            fields = item.whole or item.fields
+            id = fields.get("call_id") or fields.get("id")
+            name = fields.get("name") if item.type in _CALLS else item.type
+            is_callers = _who_runs(fields) == "tool_call"
+            item.tool = self._next_tool(id, name) if is_callers else tool_label(None, id, name)
         return item.tool
 
     def _complete(self, item: Item, whole: Json) -> None:
         """Take an item's final form, and say whatever its deltas left out."""
-        said = _texts_of(item.as_json()) if item.whole or item.type not in _ACTIONS else {}
+        said = _texts_of(item.as_json()) if item.whole or not _is_action(whole) else {}
         spoken = {kind for (_, kind), text in said.items() if text}
         item.complete(whole, _CALLS.get(item.type))
         self.progressed = True
@@ -223,7 +256,9 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
             start = said.get((place, kind))
             # Reasoning that was streamed as a summary may be given again as content.
             if (start or kind not in spoken) and (rest := _unsaid(text, start)):
-                self._say(kind, rest, 0, self._tool_of(item) if kind == "tool_call" else NO_TOOL)
+                self._say(
+                    kind, rest, 0, self._tool_of(item) if item.type.endswith("_call") else NO_TOOL
+                )
 
 
 def _part(item: Item, part_type: str, event: Json) -> Json:
@@ -234,21 +269,42 @@ def _part(item: Item, part_type: str, event: Json) -> Json:
     return parts[index]
 
 
-def _is_callers_action(fields: Json) -> bool:
+def _who_runs(call: Json) -> Kind:
     """A shell or a search for tools may be run by either side."""
-    if fields["type"] not in _ACTIONS:
-        return False
-    environment = (fields.get("environment") or {}).get("type", "local")
-    return environment == "local" and fields.get("execution") != "server"
+    if call["type"] in _CALL_TYPES or call.get("execution") == "client":
+        return "tool_call"
+    is_local = (call.get("environment") or {}).get("type", "local") == "local"
+    is_callers = call["type"] in _ACTIONS and is_local and call.get("execution") != "server"
+    return "tool_call" if is_callers else "provider_tool"
+
+
+def _is_action(item: Json) -> bool:
+    return bool(item["type"].endswith("_call") and item["type"] not in _CALLS)
+
+
+def _may_be_sent_back(item: Json, outcome: Outcome) -> bool:
+    if item["type"].endswith("_call"):
+        if _who_runs(item) == "tool_call":
+            return outcome == "tool_calls"
+        return item.get("status") not in ("in_progress", "incomplete")
+    return item["type"] != "message" or any(_texts_of(item).values())
 
 
 def _texts_of(item: Json) -> dict[tuple[str, Kind], str]:
     """Return all the text in an item, for each field that it is in and each kind of delta."""
     if field := _CALLS.get(item["type"]):
-        return {(field, "tool_call"): str(item.get(field) or "")}
-    if _is_callers_action(item):
-        action: object = next(filter(None, map(item.get, _ACTIONS[item["type"]])), {})
-        return {("action", "tool_call"): action if isinstance(action, str) else dump_json(action)}
+        return {(field, _who_runs(item)): str(item.get(field) or "")}
+    if _is_action(item):
+        fields = _ACTIONS.get(item["type"], ("action", "queries", "code"))
+        action: object = next(filter(None, map(item.get, fields)), None)
+        if action is None:  # Then its own fields are all that it has to say.
+            is_callers = _who_runs(item) == "tool_call"
+            action = (
+                without(item, "type", "id", "call_id", "status", "execution") if is_callers else ""
+            )
+        return {
+            ("action", _who_runs(item)): action if isinstance(action, str) else dump_json(action)
+        }
     pieces: dict[tuple[str, Kind], list[str]] = {}
     for place in ("summary", "content"):
         for part in item.get(place) or ():

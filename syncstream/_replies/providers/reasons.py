@@ -8,12 +8,23 @@ from typing import Literal
 
 from .merge import expect
 
-Meaning = Literal["none", "stop", "failure", "other"]
+Meaning = Literal["none", "stop", "sequence", "length", "refusal", "paused", "failure", "other"]
 
 _REASONS: dict[Meaning, str] = {
     # Some servers spell out that there is no reason yet.
     "none": "null none",
     "stop": "stop end_turn completed complete eos eos_token",
+    "sequence": "stop_sequence",
+    "length": """
+        length max_tokens max_output_tokens model_length model_context_window_exceeded
+        budget_exceeded incomplete
+    """,
+    "refusal": """
+        refusal content_filter content_filtered guardrail_intervened sensitive safety recitation
+        language blocklist prohibited_content spii model_armor jailbreak
+        image_safety image_prohibited_content image_recitation
+    """,
+    "paused": "pause_turn compaction server_timeout continuation requires_continuation",
     "failure": """
         error failed cancelled canceled abort aborted network_error insufficient_system_resource
         server_error timeout schema_enforcement_failed

@@ -10,21 +10,23 @@ from .merge import Json
 class Format(NamedTuple):
     name: str
     cure: str
+    key: str = ""
+    """What the command's `--format` and an answer's `format` call it."""
 
 
-def _read_by(name: str, reader: str) -> Format:
-    return Format(name, f"read it with {reader}")
+def _read_by(name: str, key: str) -> Format:
+    return Format(name, f"read it with {key.replace('-', '_')}_stream", key)
 
 
 def _unread(name: str) -> Format:
     return Format(name, "there is no reply for this format, so read its events with sse_stream")
 
 
-CHAT = _read_by("OpenAI chat", "openai_chat_stream")
-RESPONSES = _read_by("OpenAI Responses", "openai_responses_stream")
-ANTHROPIC = _read_by("Anthropic", "anthropic_stream")
-GEMINI = _read_by("Gemini", "gemini_stream")
-OLLAMA = _read_by("Ollama", "ollama_stream")
+CHAT = _read_by("OpenAI chat", "openai-chat")
+RESPONSES = _read_by("OpenAI Responses", "openai-responses")
+ANTHROPIC = _read_by("Anthropic", "anthropic")
+GEMINI = _read_by("Gemini", "gemini")
+OLLAMA = _read_by("Ollama", "ollama")
 _INTERACTIONS = _unread("Gemini Interactions")
 _COHERE = _unread("Cohere")
 _LEGACY = Format("legacy Completions", "use /v1/chat/completions, or read it with sse_stream")

@@ -1,0 +1,30 @@
+"""The shape of a finished reply in OpenAI's Responses."""
+
+from typing import TypedDict
+
+from .merge import Json
+
+
+class _OutputItemExtras(TypedDict, total=False):
+    id: str
+    status: str
+    role: str
+    content: list[Json]
+    summary: list[Json]
+    call_id: str
+    name: str
+    arguments: str
+
+
+class OutputItem(_OutputItemExtras):
+    type: str
+
+
+class OpenAIResponse(TypedDict):
+    id: str
+    object: str
+    model: str
+    status: str
+    output: list[OutputItem]
+    incomplete_details: Json | None
+    usage: Json | None
