@@ -47,6 +47,7 @@ from ._replies.formats import (
     openai_chat_stream,
     openai_responses_stream,
 )
+from ._replies.open_reply import open_reply
 from ._replies.providers.anthropic import AnthropicAccumulator, AnthropicMessage
 from ._replies.providers.delta import Delta
 from ._replies.providers.gemini import GeminiAccumulator, GeminiResponse
@@ -123,6 +124,7 @@ __all__ = [
     "ndjson_stream",
     "ndjson_stream_reconnecting",
     "ollama_stream",
+    "open_reply",
     "open_stream",
     "openai_chat_stream",
     "openai_responses_stream",

@@ -1,0 +1,214 @@
+"""Retrying and falling back until some sender's reply has begun."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._core.clock import NEVER, Clock, Limit
+from .._core.defaults import GENERIC, check_seconds
+from .._core.options import ReplyOptions, check_callables, check_options
+from .._core.rules import Layer, Rules
+from .._core.watchdog import log, longest_wait
+from .._errors import StreamCancelled
+from .._feeds.backoff import Backoff, describe
+from .reply import Reply
+from .retryable import is_retryable, requested_wait
+from .trial import Sender, Trial
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+ShouldRetry = Callable[[Exception, int], object]
+OnRetry = Callable[[Exception, int, float], object]
+
+_LONGEST_WAIT = 60.0  # seconds, for our own backoff and for a server's Retry-After
+_JITTER = 0.25
+
+
+def open_reply(
+    *senders: Callable[[], Reply[T]],
+    max_retries: int = 2,
+    retry_delay: float = 0.5,
+    hedge_after: float | None = None,
+    should_retry: ShouldRetry | None = None,
+    on_retry: OnRetry | None = None,
+    **options: Unpack[ReplyOptions],
+) -> Reply[T]:
+    """Return the first reply that produces a delta, or that ends whole without one. It is unread.
+
+    Each sender is a function that sends a request and returns a `Reply`. They are tried in order,
+    each on a worker thread. If all fail, those whose failure may pass get up to `max_retries` more
+    rounds, after a wait that starts at `retry_delay` and doubles. Nothing is retried after the
+    first delta, so no text is ever repeated.
+
+    With `hedge_after`, the next sender also starts when none has made progress for that many
+    seconds. `should_retry(error, attempt)` replaces our judgement of a failure, and
+    `on_retry(error, attempt, delay)` observes. `first_event_timeout` bounds each attempt from the
+    start of its request, and `total_timeout` and `cancel` cover everything. The other options pass
+    to each reply.
+
+    Raises `TotalTimeout`, `StreamCancelled`, or the last error with the earlier ones chained.
+    """
+    check_options(options, ReplyOptions)
+    check_callables(should_retry=should_retry, on_retry=on_retry)
+    check_seconds("retry_delay", retry_delay, optional=False)
+    check_seconds("hedge_after", hedge_after)
+    if not senders or not all(map(callable, senders)):
+        raise TypeError("open_reply takes functions, such as lambda: openai_chat_stream(...)")
+    if isinstance(max_retries, bool) or not isinstance(max_retries, int) or max_retries < 0:
+        raise ValueError(f"max_retries must be a whole number, zero or more, not {max_retries!r}")
+    if hedge_after is not None and len(senders) < 2:
+        raise ValueError("hedge_after needs two senders; to hedge with one, pass it twice")
+    schedule = _Schedule(senders, max_retries, Backoff(retry_delay, _LONGEST_WAIT, _JITTER))
+    race = _Race(schedule, Layer(options, since=monotonic()), hedge_after, should_retry, on_retry)
+    return race.run()
+
+
+class _Schedule:
+    """Says which sender is next, and when. It is given the time, and calls nothing."""
+
+    def __init__(self, senders: tuple[Sender, ...], max_retries: int, backoff: Backoff) -> None:
+        self._backoff = backoff
+        self._max_retries = max_retries
+        self._round = 0
+        # The senders of this round and the next, by position, each with its earliest start.
+        self._waiting = dict.fromkeys(range(len(senders)), 0.0)
+        self._next_round: dict[int, float] = {}
+        self.senders = senders
+
+    def next(self, now: float) -> tuple[float, int] | None:
+        """Return when the next sender of this round may start, and its position."""
+        return min(((max(at, now), sender) for sender, at in self._waiting.items()), default=None)
+
+    def start(self, sender: int) -> None:
+        del self._waiting[sender]
+
+    def again(self, sender: int, not_before: float) -> None:
+        self._next_round[sender] = not_before
+
+    def begin_round(self, now: float) -> None:
+        """Move on to the next round, if there is one to move on to."""
+        if self._round < self._max_retries:
+            self._round += 1
+            start = now + self._backoff.delay(self._round)
+            self._waiting = {sender: max(at, start) for sender, at in self._next_round.items()}
+            self._next_round = {}
+
+
+class _Race:
+    """Starts trials and waits for them, on the caller's thread, which also runs the callbacks."""
+
+    def __init__(
+        self,
+        schedule: _Schedule,
+        layer: Layer,
+        hedge_after: float | None,
+        should_retry: ShouldRetry | None,
+        on_retry: OnRetry | None,
+    ) -> None:
+        self._schedule = schedule
+        self._layer = layer
+        self._limits = Rules(layer._replace(defaults=GENERIC)).limits(None)
+        self._deadline = self._limits.total_since + self._limits.total
+        self._token = layer.options.get("cancel")
+        self._hedge_after = NEVER if hedge_after is None else hedge_after
+        self._should_retry = should_retry or (lambda error, _: is_retryable(error))
+        self._on_retry = on_retry
+        self._running: dict[Trial, int] = {}
+        self._finished: queue.SimpleQueue[Trial | None] = queue.SimpleQueue()
+        self._failures = 0
+        self._owed = False  # whether a failure has freed the next sender from waiting to hedge
+        self._error: Exception | None = None
+
+    def run(self) -> Reply[Any]:
+        if self._token is not None:
+            self._token.add_listener(self)
+        try:
+            while True:
+                if (trial := self._wait()) is None:
+                    continue
+                sender = self._running.pop(trial)
+                if trial.error is None and trial.reply is not None:
+                    return trial.reply
+                self._failed(sender, trial.error)
+        finally:
+            for loser in self._running:
+                loser.abandon()
+
+    def cancel(self, reason: object) -> None:
+        """The caller's token calls this."""
+        self._finished.put(None)
+
+    def _wait(self) -> Trial | None:
+        """Start a trial if one is due, and otherwise wait for one to finish."""
+        self._check_stopped()
+        now, start_at = monotonic(), NEVER
+        if (upcoming := self._schedule.next(now)) is not None:
+            hedges = (trial.progress_at + self._hedge_after for trial in self._running)
+            start_at, sender = max([upcoming[0], *([] if self._owed else hedges)]), upcoming[1]
+            if start_at <= now and self._finished.empty():
+                self._schedule.start(sender)
+                self._owed = False
+                trial = Trial(
+                    self._schedule.senders[sender], self._layer, self._limits, self._finished
+                )
+                self._running[trial] = sender
+                return None
+        with suppress(queue.Empty):
+            timeout = min(start_at - now, self._deadline - now, longest_wait())
+            return self._finished.get(timeout=max(timeout, 0))
+        return None
+
+    def _check_stopped(self) -> None:
+        if self._token is not None and self._token.cancelled:
+            raise StreamCancelled(self._token.reason)
+        if self._deadline <= monotonic():
+            raise Clock(self._limits).error(Limit.TOTAL, 0) from self._error
+
+    def _failed(self, sender: int, error: BaseException | None) -> None:
+        """Decide whether a sender gets another round, and raise if nothing is left to try."""
+        if not isinstance(error, Exception) or isinstance(error, StreamCancelled):
+            raise error or RuntimeError("a trial ended with neither a reply nor an error")
+        self._check_stopped()
+        self._failures += 1
+        self._owed = True
+        now, wait = monotonic(), requested_wait(error)
+        if self._should_retry(error, self._failures) and wait <= min(
+            _LONGEST_WAIT, self._deadline - now
+        ):
+            self._schedule.again(sender, now + wait)
+        self._error = _chained(error, self._error)
+        if not self._running and self._schedule.next(now) is None:
+            self._schedule.begin_round(now)
+        if (upcoming := self._schedule.next(now)) is not None:
+            self._report(error, upcoming[0] - now)
+        elif not self._running:
+            raise error
+
+    def _report(self, error: Exception, delay: float) -> None:
+        message = "a request for a reply %s; trying again in %.3g s (attempt %d)"
+        log.warning(message, describe(error), delay, self._failures)
+        if self._on_retry is not None:
+            self._on_retry(error, self._failures, delay)
+
+
+def _chained(error: Exception, earlier: Exception | None) -> Exception:
+    """Hang the earlier failures beneath an error's own causes, so a traceback shows them all."""
+    chain, others = _causes(error), _causes(earlier)
+    if earlier is not None and not {*map(id, chain)} & {*map(id, others)}:
+        chain[-1].__context__, chain[-1].__suppress_context__ = earlier, False
+    return error
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    chain: list[BaseException] = []
+    while error is not None and not any(error is seen for seen in chain):
+        chain.append(error)
+        hidden = error.__suppress_context__
+        error = error.__cause__ if hidden else error.__context__
+    return chain

@@ -1,0 +1,254 @@
+"""Retrying and falling back before the first token."""
+
+import json
+import threading
+from types import SimpleNamespace
+
+import pytest
+import requests
+
+from syncstream import (
+    CancelToken,
+    FirstEventTimeout,
+    HTTPStatusError,
+    IdleTimeout,
+    IncompleteStream,
+    ProviderError,
+    StreamCancelled,
+    TotalTimeout,
+    anthropic_stream,
+    open_reply,
+    open_stream,
+    openai_chat_stream,
+)
+from syncstream.testing import Script, cut, pause, repeat, stall, wait_for
+
+from .samples import SAMPLES
+from .support import PATIENCE, PING, TICK, chunk, drain, in_thread, saw_disconnect, say, sse, takes
+
+ROLE = sse(chunk({"role": "assistant"}))
+STOP = sse(chunk(finish="stop"), "[DONE]")
+GOOD = Script(ROLE, sse(say("a")), STOP)
+THINKING = sse(chunk({"hidden": "1"}))
+
+
+def sender(server, read=openai_chat_stream):
+    return lambda: read(open_stream("POST", server.url))
+
+
+def opened(*senders, **options):
+    """Return what `open_reply` returns or raises, and the retries that it reported."""
+    seen = []
+    options = {"retry_delay": 0.001, "on_retry": lambda *why: seen.append(why), **options}
+    try:
+        return open_reply(*senders, **options), seen
+    except Exception as error:
+        return error, seen
+
+
+def error_event(**error):
+    return Script(ROLE, sse({"error": error}))
+
+
+def refusal(status, body="", **headers):
+    return Script(body, status=status, headers={k.replace("_", "-"): v for k, v in headers.items()})
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        *map(refusal, (408, 409, 425, 429, 500, 529)),
+        refusal(429, '{"error": {"message": "You exceeded your current quota for this minute"}}'),
+        Script(cut(), framing="raw"),
+        Script(ROLE, cut()),
+        Script(ROLE, sse("[DONE]")),
+        error_event(type="overloaded_error"),
+        error_event(code=502, message="Bad gateway"),
+        error_event(message="Rate limit reached"),
+        Script(sse(chunk(finish="insufficient_system_resource"))),
+    ],
+)
+def test_failure_that_may_pass_is_retried_and_the_reply_is_unread(serve, failure):
+    reply, seen = opened(sender(serve(failure, GOOD)))
+    assert (len(list(reply.iter_events())), reply.answer().text, len(seen)) == (4, "a", 1)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        *map(refusal, (400, 401, 404)),
+        refusal(503, x_should_retry="false"),
+        refusal(429, '{"error": {"code": "insufficient_quota"}}'),
+        refusal(429, retry_after="61"),
+        refusal(429, retry_after_ms="31000"),
+        error_event(type="invalid_request_error", message="the internal field is wrong"),
+        Script(SAMPLES["anthropic"].whole),
+    ],
+)
+def test_any_other_moves_on_to_the_next_sender_and_gets_no_second_round(serve, failure):
+    first, second = serve(failure), serve(refusal(503), Script(SAMPLES["anthropic"].whole))
+    reply, seen = opened(sender(first), sender(second, anthropic_stream), total_timeout=30)
+    assert (reply.answer().format, len(first.requests)) == ("anthropic", 1)
+    assert [(attempt, delay > 0) for _, attempt, delay in seen] == [(1, False), (2, True)]
+
+
+def test_waits_double_and_the_last_error_has_the_others_beneath_it(serve):
+    server = serve(Script(ROLE, cut()), refusal(500), refusal(502), refusal(503))
+    error, seen = opened(sender(server), max_retries=3, retry_delay=0.01)
+    assert [1 <= round(why[2] / 0.01 / 2**n, 6) <= 1.25 for n, why in enumerate(seen)] == [True] * 3
+    chain = []
+    while error is not None:
+        chain.append(getattr(error, "status_code", type(error)))
+        error = error.__cause__ or error.__context__
+    assert chain[:4] == [503, 502, 500, IncompleteStream]
+
+
+def test_sender_is_not_called_before_its_retry_after_but_others_are(serve):
+    slow, quick = serve(refusal(429, retry_after_ms="300"), GOOD), serve(refusal(500))
+    with takes(0.3):
+        reply, _ = opened(sender(slow), sender(quick), max_retries=1)
+    assert (reply.answer().text, len(slow.requests), len(quick.requests)) == ("a", 2, 2)
+
+
+def test_failure_after_the_first_delta_is_never_retried(serve):
+    server = serve(ROLE, sse(say("a")), cut())
+    reply, seen = opened(sender(server))
+    assert (drain(reply.iter_text(), IncompleteStream)[0], seen) == (["a"], [])
+
+
+def test_reply_that_is_whole_with_no_delta_is_returned(serve):
+    assert opened(sender(serve(ROLE, STOP)))[0].answer().outcome == "stop"
+
+
+@pytest.mark.parametrize("stalled", [Script(before=stall()), Script(ROLE, repeat(PING, TICK / 5))])
+def test_first_event_timeout_bounds_each_attempt_from_its_request(serve, stalled):
+    server = serve(stalled, GOOD)
+    reply, seen = opened(sender(server), first_event_timeout=20 * TICK)
+    assert (reply.answer().text, type(seen[0][0])) == ("a", FirstEventTimeout)
+    assert saw_disconnect(server)
+
+
+def test_wait_for_the_headers_is_part_of_it(serve):
+    server = serve(pause(12 * TICK), sse(say("a")), before=pause(12 * TICK))
+    error, _ = opened(sender(server), first_event_timeout=20 * TICK, max_retries=0)
+    assert type(error) is FirstEventTimeout
+
+
+def test_after_progress_the_idle_limit_applies(serve):
+    server = serve(THINKING, pause(25 * TICK), sse(say("a")), stall())
+    reply, seen = opened(sender(server), first_event_timeout=20 * TICK, idle_timeout=40 * TICK)
+    assert (seen, reply.time_to_first_token > 25 * TICK) == ([], True)
+    assert drain(reply.iter_text(), IdleTimeout)[0] == ["a"]
+
+
+PLACES = {
+    "headers": Script(before=stall()),
+    "error body": Script(stall(), status=503),
+    "first event": Script(ROLE, stall()),
+    "wait": refusal(503),
+    "rest": Script(sse(say("a")), stall()),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("error", [TotalTimeout, StreamCancelled])
+def test_total_and_cancel_cover_everything(serve, place, error):
+    server, token = serve(PLACES[place]), CancelToken()
+    options = {"cancel": token} if error is StreamCancelled else {"total_timeout": 10 * TICK}
+    reading = in_thread(lambda: open_reply(sender(server), retry_delay=60, **options).result())
+    server.wait_for_request(0, PATIENCE)
+    token.cancel()
+    assert type(reading.exception(PATIENCE)) is error
+    assert (saw_disconnect(server), len(server.requests)) == (True, 1)
+
+
+def test_nothing_is_sent_after_a_cancel(serve):
+    server, token = serve(refusal(503)), CancelToken()
+    error, _ = opened(
+        sender(server), sender(server), cancel=token, on_retry=lambda *_: token.cancel()
+    )
+    assert (type(error), type(opened(sender(server), cancel=token)[0])) == (StreamCancelled,) * 2
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("stalled", [Script(before=stall()), Script(ROLE, stall())])
+def test_hedge_starts_the_next_sender_and_closes_the_loser(serve, stalled):
+    slow = serve(stalled)
+    with takes(4 * TICK):
+        reply, seen = opened(sender(slow), sender(serve(GOOD)), hedge_after=4 * TICK)
+    assert (reply.answer().text, seen, saw_disconnect(slow)) == ("a", [], True)
+
+
+def test_hedge_waits_while_an_attempt_makes_progress(serve):
+    thoughts = [(sse(chunk({"hidden": str(n)})), pause(TICK)) for n in range(1, 26)]
+    backup = serve(GOOD)
+    first = sender(serve(thoughts, sse(say("b")), STOP))
+    assert opened(first, sender(backup), hedge_after=20 * TICK)[0].answer().text == "b"
+    assert backup.requests == []
+
+
+def test_first_sender_may_still_win_after_its_hedge_has_failed(serve):
+    failed = threading.Event()
+
+    def hedge():
+        failed.set()
+        raise KeyError
+
+    first = sender(serve(wait_for(failed), pause(TICK), sse(say("b")), STOP))
+    assert opened(first, hedge, hedge_after=TICK)[0].answer().text == "b"
+
+
+def test_should_retry_replaces_the_judgement(serve):
+    assert opened(sender(serve(refusal(401), GOOD)), should_retry=lambda *_: True)[0].result()
+    error, _ = opened(sender(serve(refusal(503), GOOD)), should_retry=lambda *_: False)
+    assert type(error) is HTTPStatusError
+
+
+def sdk_error(name="APIError", cause=None, **fields):
+    error = type(name, (Exception,), fields)()
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "retried"),
+    [
+        (sdk_error(status_code=429, response=SimpleNamespace(headers={})), True),
+        (sdk_error(status_code=400, body={"message": "overloaded"}), False),
+        (sdk_error(status_code=200, body={"error": {"type": "overloaded_error"}}), True),
+        (sdk_error(body={"type": "server_error"}), True),
+        (sdk_error(body={"type": "invalid_request_error"}), False),
+        (sdk_error(code=503, details={}), True),
+        (sdk_error(response={"Error": {"Code": "throttlingException"}}), True),
+        (sdk_error(response={"ResponseMetadata": {"HTTPStatusCode": 403}}), False),
+        (sdk_error("APIConnectionError"), True),
+        (sdk_error("Wrapped", cause=ConnectionResetError()), True),
+        (requests.exceptions.InvalidURL(), False),
+        (KeyError(), False),
+    ],
+)
+def test_errors_of_sdks_are_judged_the_same_way(error, retried):
+    def send():
+        raise error
+
+    raised, seen = opened(send)
+    assert (raised, len(seen)) == (error, 2 * retried)
+
+
+def test_provider_error_says_whether_it_is_retryable():
+    assert ProviderError("", payload={"status": "RESOURCE_EXHAUSTED"}).retryable
+    assert not ProviderError("", payload=json.loads('{"code": 400}')).retryable
+    assert not ProviderError("").retryable
+
+
+def test_other_options_pass_to_each_reply(serve):
+    server = serve(sse(say("<think>a"), "[DONE]"))
+    assert opened(sender(server), require_finish=False, think_tags=False)[0].answer().text[0] == "<"
+
+
+def test_mistakes_are_named(serve):
+    send = sender(serve(GOOD))
+    assert "two senders" in str(opened(send, hedge_after=1)[0])
+    assert "max_retries" in str(opened(send, max_retries=-1)[0])
+    assert "lambda" in str(opened(openai_chat_stream(b""))[0])
+    assert "must return a Reply" in str(opened(lambda: open_stream("GET", serve().url))[0])
