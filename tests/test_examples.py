@@ -21,8 +21,8 @@ def example(name, *args):
 def test_tool_loop_runs_the_calls_and_sends_their_results_back(serve):
     calls = sse(
         call(0, "a", "get_weather", '{"city": "Oslo"}'),
-        call(1, "b", "get_weather", '{"ci'),
-        chunk(finish="length"),
+        call(1, "b", "get_weather", "{oops}"),
+        chunk(finish="tool_calls"),
     )
     server = serve(Script(calls), chat_script("It rains.\x1b"))
     with example("tool_loop.py", server.url, "m", "Weather?") as process:

@@ -8,7 +8,8 @@ from syncstream import openai_chat_stream, sse_stream
 from syncstream.notebook import show
 from syncstream.testing import chat_script, stall
 
-from .support import PATIENCE, get, in_thread, say
+from .samples import SAMPLES
+from .support import PATIENCE, chunk, get, in_thread, say
 
 
 @pytest.fixture
@@ -44,3 +45,18 @@ def test_words_before_a_pause_are_shown_during_it(serve, screen):
 def test_what_is_no_reply_is_refused():
     with pytest.raises(TypeError, match="openai_chat_stream"):
         show(sse_stream(b""))
+
+
+@pytest.mark.parametrize(
+    ("events", "shown"),
+    [
+        (SAMPLES["openai-chat"].events, '[reasoning] Hm.\n\nHi 🌍\n\n[tool call 1: look] {"a":1}'),
+        ([chunk({"refusal": "No."}, "stop")], "[refusal] No."),
+        ([chunk(finish="content_filter")], "[refused or filtered]"),
+        ([say("Half", finish="length")], "Half\n\n[cut short at the token limit]"),
+    ],
+)
+def test_whatever_is_not_plain_text_is_marked(screen, events, shown):
+    show(openai_chat_stream(events))
+    *_, last = (screen.get() for _ in range(screen.qsize()))
+    assert last == {"text/plain": shown}
