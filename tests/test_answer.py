@@ -319,3 +319,22 @@ def test_json_that_is_unfinished_or_missing_raises_but_the_answer_stands(text, p
 
 def test_json_from_a_reply_that_is_not_whole_raises_that():
     drain(openai_chat_stream([say("[1]")]).iter_json(), IncompleteStream)
+
+
+def test_number_that_a_token_limit_may_have_cut_is_withheld():
+    assert drain(chat(say("12"), finish="length").iter_json(), InvalidJson)[0] == []
+    assert list(chat(say("true"), finish="length").iter_json()) == [True]
+
+
+def test_responses_call_with_no_id_or_arguments_is_sent_back_with_both():
+    reply = responses({"type": "function_call", "name": "f", "arguments": ""})
+    (id,) = {delta.tool_id for delta in reply}
+    answer = reply.answer()
+    assert answer.tool_calls == [Call(id, "f", "{}")]
+    assert (answer.messages[0]["call_id"], answer.messages[0]["arguments"]) == (id, "{}")
+
+
+@pytest.mark.parametrize("type", ["function_call", "custom_tool_call", "shell_call"])
+def test_responses_call_that_is_marked_incomplete_is_not_run(type):
+    answer = responses({"type": type, "call_id": "c", "name": "f", "status": "incomplete"}).answer()
+    assert (answer.outcome, answer.tool_calls, answer.messages) == ("length", [], [])

@@ -252,3 +252,65 @@ def test_mistakes_are_named(serve):
     assert "max_retries" in str(opened(send, max_retries=-1)[0])
     assert "lambda" in str(opened(openai_chat_stream(b""))[0])
     assert "must return a Reply" in str(opened(lambda: open_stream("GET", serve().url))[0])
+
+
+def test_sender_that_is_passed_twice_keeps_one_retry_after(serve):
+    send = sender(serve(refusal(429, retry_after_ms="200"), GOOD))
+    with takes(0.2):
+        assert opened(send, send, hedge_after=PATIENCE)[0].answer().text == "a"
+    send = sender(serve(refusal(429, retry_after="61"), GOOD))
+    assert type(opened(send, send)[0]) is HTTPStatusError
+
+
+def test_earlier_errors_stay_chained_while_the_caller_handles_another(serve):
+    try:
+        raise KeyError
+    except KeyError:
+        error, _ = opened(sender(serve(refusal(500), refusal(400))))
+    assert (error.status_code, error.__context__.status_code) == (400, 500)
+
+
+def test_reply_that_its_sender_has_closed_is_a_failure(serve):
+    server = serve(ROLE, stall())
+
+    def send():
+        with sender(server)() as reply:
+            return reply
+
+    error, _ = opened(send, max_retries=0)
+    assert (type(error), "was closed" in str(error)) == (IncompleteStream, True)
+
+
+def test_cancel_stops_a_request_while_a_callback_is_running(serve):
+    slow, token, stopped = serve(Script(before=stall())), CancelToken(), []
+
+    def on_retry(*_):
+        slow.wait_for_request(0, PATIENCE)
+        token.cancel()
+        stopped.append(saw_disconnect(slow))
+
+    senders = sender(slow), sender(serve(refusal(503))), sender(serve(GOOD))
+    error, _ = opened(*senders, hedge_after=TICK, cancel=token, on_retry=on_retry)
+    assert (type(error), stopped) == (StreamCancelled, [True])
+
+
+@pytest.mark.parametrize("place", ["headers", "first event"])
+def test_open_reply_inside_a_sender_ends_when_that_is_abandoned(serve, place):
+    server = serve(PLACES[place])
+    error, _ = opened(lambda: open_reply(sender(server)), total_timeout=10 * TICK)
+    assert (type(error), saw_disconnect(server)) == (TotalTimeout, True)
+
+
+def test_ctrl_c_while_an_attempt_starts_closes_it(serve, monkeypatch):
+    server, start = serve(ROLE, stall()), threading.Thread.start
+
+    def interrupted(thread):
+        start(thread)
+        if thread.name == "syncstream-sender":
+            server.wait_for_request(0, PATIENCE)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        open_reply(sender(server))
+    assert saw_disconnect(server)

@@ -42,8 +42,8 @@ class JsonView:
                 changed |= self._parser.feed(delta.text)
         return self._news(changed)
 
-    def finish(self) -> list[Any]:
-        """Return what to queue at the end of a whole reply."""
+    def finish(self, *, at_limit: bool) -> list[Any]:
+        """Return what to queue at the end of a whole reply, which may have met a token limit."""
         if self._tool_index is not None and not self._began:
             self.error = InvalidJson(
                 f"the reply has no tool call with the index {self._tool_index}"
@@ -52,7 +52,10 @@ class JsonView:
         # A call with no arguments at all has `{}`.
         changed = self._tool_index is not None and not self._has_text and self._parser.feed("{}")
         try:
-            changed |= self._parser.finish()
+            if self._parser.finish():
+                if at_limit and type(self.draft()) in (int, float):
+                    raise InvalidJson("the JSON is a number that a token limit may have cut short")
+                changed = True
         except InvalidJson as error:
             self.error = error
         return self._news(changed)

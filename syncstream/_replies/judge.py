@@ -218,7 +218,8 @@ class ReplyJudge(Judge):
     def _finish_json(self, json: JsonView) -> None:
         choice = self.accumulator.first_choice
         late = json.read(self.transcript.deltas, choice) if choice else []
-        self.queue += ((json.view, item) for item in (*late, *json.finish()))
+        last = json.finish(at_limit=self.accumulator.meaning() == "length")
+        self.queue += ((json.view, item) for item in (*late, *last))
 
     def _review_wait(self) -> None:
         seconds = self._ending.wait(self.grace)

@@ -6,8 +6,9 @@ import queue
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from .._core.cancel import CancelToken
 from .._core.clock import NEVER, Clock, Limit
 from .._core.defaults import GENERIC, check_seconds
 from .._core.options import ReplyOptions, check_callables, check_options
@@ -15,6 +16,7 @@ from .._core.rules import Layer, Rules
 from .._core.watchdog import log, longest_wait
 from .._errors import StreamCancelled
 from .._feeds.backoff import Backoff, describe
+from .._http.attempt import in_flight
 from .reply import Reply
 from .retryable import is_retryable, requested_wait
 from .trial import Sender, Trial
@@ -76,28 +78,37 @@ class _Schedule:
         self._backoff = backoff
         self._max_retries = max_retries
         self._round = 0
-        # The senders of this round and the next, by position, each with its earliest start.
-        self._waiting = dict.fromkeys(range(len(senders)), 0.0)
-        self._next_round: dict[int, float] = {}
+        self._round_starts_at = 0.0
+        # Senders are known by their position.
+        self._waiting = set(range(len(senders)))
+        self._next_round: set[int] = set()
+        self._not_before = [0.0] * len(senders)
         self.senders = senders
 
     def next(self, now: float) -> tuple[float, int] | None:
         """Return when the next sender of this round may start, and its position."""
-        return min(((max(at, now), sender) for sender, at in self._waiting.items()), default=None)
+        earliest = max(now, self._round_starts_at)
+        starts = ((max(earliest, self._not_before[sender]), sender) for sender in self._waiting)
+        return min((start for start in starts if start[0] < NEVER), default=None)
 
     def start(self, sender: int) -> None:
-        del self._waiting[sender]
+        self._waiting.remove(sender)
 
-    def again(self, sender: int, not_before: float) -> None:
-        self._next_round[sender] = not_before
+    def again(self, sender: int) -> None:
+        self._next_round.add(sender)
+
+    def hold(self, sender: int, until: float) -> None:
+        """Keep a sender waiting, in each of its positions if it was passed more than once."""
+        for position, function in enumerate(self.senders):
+            if function == self.senders[sender]:
+                self._not_before[position] = max(self._not_before[position], until)
 
     def begin_round(self, now: float) -> None:
         """Move on to the next round, if there is one to move on to."""
         if self._round < self._max_retries:
             self._round += 1
-            start = now + self._backoff.delay(self._round)
-            self._waiting = {sender: max(at, start) for sender, at in self._next_round.items()}
-            self._next_round = {}
+            self._round_starts_at = now + self._backoff.delay(self._round)
+            self._waiting, self._next_round = self._next_round, set()
 
 
 class _Race:
@@ -115,7 +126,7 @@ class _Race:
         self._layer = layer
         self._limits = Rules(layer._replace(defaults=GENERIC)).limits(None)
         self._deadline = self._limits.total_since + self._limits.total
-        self._token = layer.options.get("cancel")
+        self._stop = CancelToken()
         self._hedge_after = NEVER if hedge_after is None else hedge_after
         self._should_retry = should_retry or (lambda error, _: is_retryable(error))
         self._on_retry = on_retry
@@ -126,12 +137,16 @@ class _Race:
         self._error: Exception | None = None
 
     def run(self) -> Reply[Any]:
-        if self._token is not None:
-            self._token.add_listener(self)
+        self._stop.add_listener(self)
+        if (token := self._layer.options.get("cancel")) is not None:
+            token.add_listener(self._stop)
+        if outer := in_flight.get():  # This call is itself inside a sender or a connect function.
+            outer.abandoned.add_listener(self._stop)
         try:
             while True:
                 if (trial := self._wait()) is None:
                     continue
+                self._check_stopped()
                 sender = self._running.pop(trial)
                 if trial.error is None and trial.reply is not None:
                     return trial.reply
@@ -141,7 +156,7 @@ class _Race:
                 loser.abandon()
 
     def cancel(self, reason: object) -> None:
-        """The caller's token calls this."""
+        """The token that stops the race calls this."""
         self._finished.put(None)
 
     def _wait(self) -> Trial | None:
@@ -154,10 +169,9 @@ class _Race:
             if start_at <= now and self._finished.empty():
                 self._schedule.start(sender)
                 self._owed = False
-                trial = Trial(
-                    self._schedule.senders[sender], self._layer, self._limits, self._finished
-                )
-                self._running[trial] = sender
+                trial = Trial(self._layer, self._limits, self._stop)
+                self._running[trial] = sender  # This comes first, in case of Ctrl-C.
+                trial.start(self._schedule.senders[sender], self._finished)
                 return None
         with suppress(queue.Empty):
             timeout = min(start_at - now, self._deadline - now, longest_wait())
@@ -165,8 +179,8 @@ class _Race:
         return None
 
     def _check_stopped(self) -> None:
-        if self._token is not None and self._token.cancelled:
-            raise StreamCancelled(self._token.reason)
+        if self._stop.cancelled:
+            raise StreamCancelled(self._stop.reason)
         if self._deadline <= monotonic():
             raise Clock(self._limits).error(Limit.TOTAL, 0) from self._error
 
@@ -174,21 +188,20 @@ class _Race:
         """Decide whether a sender gets another round, and raise if nothing is left to try."""
         if not isinstance(error, Exception) or isinstance(error, StreamCancelled):
             raise error or RuntimeError("a trial ended with neither a reply nor an error")
-        self._check_stopped()
         self._failures += 1
         self._owed = True
         now, wait = monotonic(), requested_wait(error)
-        if self._should_retry(error, self._failures) and wait <= min(
-            _LONGEST_WAIT, self._deadline - now
-        ):
-            self._schedule.again(sender, now + wait)
+        is_too_long = wait > min(_LONGEST_WAIT, max(self._deadline - now, 0))
+        self._schedule.hold(sender, NEVER if is_too_long else now + wait)
+        if self._should_retry(error, self._failures):
+            self._schedule.again(sender)
         self._error = _chained(error, self._error)
         if not self._running and self._schedule.next(now) is None:
             self._schedule.begin_round(now)
         if (upcoming := self._schedule.next(now)) is not None:
             self._report(error, upcoming[0] - now)
         elif not self._running:
-            raise error
+            _raise_with_its_chain(error)
 
     def _report(self, error: Exception, delay: float) -> None:
         message = "a request for a reply %s; trying again in %.3g s (attempt %d)"
@@ -203,6 +216,15 @@ def _chained(error: Exception, earlier: Exception | None) -> Exception:
     if earlier is not None and not {*map(id, chain)} & {*map(id, others)}:
         chain[-1].__context__, chain[-1].__suppress_context__ = earlier, False
     return error
+
+
+def _raise_with_its_chain(error: Exception) -> NoReturn:
+    """If our caller is handling an exception, a plain `raise` puts that in place of the chain."""
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context or error.__context__
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

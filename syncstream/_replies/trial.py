@@ -22,24 +22,25 @@ Sender = Callable[[], Reply[Any]]
 
 
 class Trial:
-    """Runs on a thread of its own, and puts itself on `finished` with a reply or an error."""
+    """Runs on a thread of its own, and ends with a reply or an error."""
 
-    def __init__(
-        self,
-        sender: Sender,
-        layer: Layer,
-        limits: Limits,
-        finished: queue.SimpleQueue[Trial | None],
-    ) -> None:
+    def __init__(self, layer: Layer, limits: Limits, stop: CancelToken) -> None:
         self.reply: Reply[Any] | None = None
         self.error: BaseException | None = None
         self._began_at = monotonic()
         self._judge: ReplyJudge | None = None
+        self._layer = layer
+        self._limits = limits
         self._abandoned = CancelToken()
+        # The request stops at once, even while the caller's thread is busy in a callback.
+        stop.add_listener(self._abandoned)
+
+    def start(self, sender: Sender, finished: queue.SimpleQueue[Trial | None]) -> None:
+        """Call the sender, and put this trial on `finished` when it has ended."""
 
         def run() -> None:
             try:
-                self._read_ahead(self._send(sender, limits), layer)
+                self._read_ahead(self._send(sender, self._limits), self._layer)
             except BaseException as error:
                 self.error = error
             if self.error is not None or self._abandoned.cancelled:
@@ -87,3 +88,5 @@ class Trial:
         engine.count_wait_since(self._began_at)
         if engine.read(DELTAS, NEVER, 0) is None:
             engine.raise_error(DELTAS)
+            if engine.was_cut_short():
+                reply.result()  # The sender has closed it, which this reports.

@@ -80,23 +80,21 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         details = self._response.get("incomplete_details")
         if isinstance(details, dict) and details.get("reason"):
             return meaning_of(str(details["reason"]))
-        awaits_approval = any(item["type"] == "mcp_approval_request" for item in self._output())
+        output = self._output()
+        if any(_is_callers(item) and item.get("status") == "incomplete" for item in output):
+            return "length"  # A custom call or an action has no brackets to show that it was cut.
+        awaits_approval = any(item["type"] == "mcp_approval_request" for item in output)
         return (
             "paused" if awaits_approval and self.finish_reason == "completed" else super().meaning()
         )
 
     def calls(self) -> list[Call]:
-        calls, output = [], self._output()
-        for whole, item in zip(output, self._items.match(output), strict=True):
-            if whole["type"].endswith("_call") and _who_runs(whole) == "tool_call":
-                made_up = self._tool_of(item)[1] if item else None
-                id = whole.get("call_id") or made_up or whole.get("id")
-                name = whole.get("name") if whole["type"] in _CALLS else whole["type"]
-                type = _CALL_TYPES.get(whole["type"]) or whole["type"]
-                (text,) = _texts_of(whole).values()
-                calls.append(
-                    Call(str(id), str(name), text or ("{}" if type == "function" else ""), type)
-                )
+        calls = []
+        for whole in filter(_is_callers, self._output()):
+            name = whole.get("name") if whole["type"] in _CALLS else whole["type"]
+            type = _CALL_TYPES.get(whole["type"]) or whole["type"]
+            (text,) = _texts_of(whole).values()
+            calls.append(Call(str(whole["call_id"]), str(name or ""), text, type))
         return calls
 
     def turn(self, outcome: Outcome) -> list[Json]:
@@ -110,7 +108,13 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         return items[::-1]
 
     def _output(self) -> list[Json]:
+        """Return a copy of the items, in which each of the caller's calls is fit to answer."""
         output: list[Json] = plain(self._message()["output"])
+        for whole, item in zip(output, self._items.match(output), strict=True):
+            if _is_callers(whole) and not whole.get("call_id"):
+                whole["call_id"] = self._tool_of(item)[1] if item else whole.get("id")
+            if whole["type"] == "function_call" and not str(whole.get("arguments") or "").strip():
+                whole["arguments"] = "{}"
         return output
 
     def reconnected(self) -> None:
@@ -276,6 +280,10 @@ def _who_runs(call: Json) -> Kind:
     is_local = (call.get("environment") or {}).get("type", "local") == "local"
     is_callers = call["type"] in _ACTIONS and is_local and call.get("execution") != "server"
     return "tool_call" if is_callers else "provider_tool"
+
+
+def _is_callers(item: Json) -> bool:
+    return bool(item["type"].endswith("_call") and _who_runs(item) == "tool_call")
 
 
 def _is_action(item: Json) -> bool:
