@@ -36,7 +36,8 @@ from ._http.foreign import abort
 from ._http.open import open_stream
 from ._readers.iterables import collect, iterate_with_idle_timeout, iterate_with_terminal_grace
 from ._readers.plain import lines_of, ndjson_stream, sse_stream
-from ._relay.body import SSE_HEADERS, relay
+from ._relay.body import Relay, relay
+from ._relay.protocols import SSE_HEADERS
 from ._replies.answer import Answer
 from ._replies.formats import (
     accumulate_anthropic_message,
@@ -87,6 +88,7 @@ __all__ = [
     "OpenAIResponsesAccumulator",
     "ProviderError",
     "ReadTimeout",
+    "Relay",
     "Reply",
     "ReplyOptions",
     "ResponseTimeout",

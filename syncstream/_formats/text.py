@@ -15,7 +15,10 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # The C scanner beneath json.loads, whose Python wrappers double the cost of a small record.
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_encoders = [
+    json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=allow_nan).encode
+    for allow_nan in (False, True)
+]
 
 
 def parse_json(text: str) -> Any:
@@ -29,9 +32,9 @@ def parse_json(text: str) -> Any:
     return json.loads(text)
 
 
-def dump_json(value: object) -> str:
+def dump_json(value: object, *, allow_nan: bool = True) -> str:
     """Write compact JSON on one line, with non-ASCII text left readable."""
-    return well_formed(_encode(value))
+    return well_formed(_encoders[allow_nan](value))
 
 
 def well_formed(text: str) -> str:
