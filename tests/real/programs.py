@@ -75,3 +75,21 @@ def nginx(folder, locations, module=None):
         [binary, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], f"{url}/ready", folder
     ):
         yield url
+
+
+@contextmanager
+def redis_server(folder):
+    """Yield the URL of a Redis that keeps nothing on disk, and its process."""
+    port = free_port()
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+
+    def is_ready():
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        try:
+            assert eventually(is_ready)
+            yield f"redis://127.0.0.1:{port}", process
+        finally:
+            process.kill()

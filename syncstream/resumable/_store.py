@@ -1,0 +1,135 @@
+"""What a store of resumable streams has to do, and the one that does it in memory."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from time import monotonic
+from typing import NamedTuple
+
+from .._core.clock import NEVER
+from .._core.watchdog import Alarm
+
+LEASE = 10.0
+"""Seconds after its last heartbeat at which a stream's writer is taken for dead."""
+ENTRIES_IN_A_READ = 100
+
+
+class About(NamedTuple):
+    """What a follower needs to know of a stream, besides its events."""
+
+    protocol: str
+    format: str | None
+    unwatched_timeout: float | None
+
+
+class Entry(NamedTuple):
+    """Some events, encoded with their ids. Events are numbered from 1."""
+
+    last: int
+    """The number of the last one."""
+    data: bytes
+    is_ending: bool
+
+
+class Pulse(NamedTuple):
+    """What a writer learns from other workers at each heartbeat."""
+
+    is_held: bool
+    """False once the stream has been lost, or given up for dead."""
+    is_cancelled: bool
+    watches: int
+    """A number that changes while anyone is following."""
+
+
+class Store(ABC):
+    """Only storage. Any thread may call any method."""
+
+    timeout: float | None = None
+    """How long a call waits for a server, or `None` if there is no server."""
+
+    @abstractmethod
+    def create(self, id: str, about: About) -> None: ...
+
+    @abstractmethod
+    def append(self, id: str, entry: Entry) -> bool:
+        """Return false if the stream has been lost. An ending starts its time to live."""
+
+    @abstractmethod
+    def find(self, id: str) -> tuple[About, Entry | None] | None:
+        """Return what a stream is and its latest entry, or `None` if there is no such stream."""
+
+    @abstractmethod
+    def read(self, id: str, after: int, wait: float) -> list[Entry]:
+        """Return some entries that end after this event, waiting up to `wait` for the first."""
+
+    @abstractmethod
+    def is_alive(self, id: str) -> bool:
+        """Return whether a stream may yet get more entries."""
+
+    # The rest carry signals between workers, so a store within one process has no use for them.
+
+    def beat(self, id: str) -> Pulse:
+        return Pulse(is_held=True, is_cancelled=False, watches=0)
+
+    def ask_to_cancel(self, id: str) -> None:
+        return
+
+    def note_watching(self, id: str) -> None:
+        return
+
+
+class MemoryStore(Store):
+    def __init__(self, ttl: float) -> None:
+        self._ttl = ttl
+        self._logs: dict[str, _Log] = {}
+
+    def create(self, id: str, about: About) -> None:
+        self._logs[id] = _Log(id, about, self._logs)
+
+    def append(self, id: str, entry: Entry) -> bool:
+        log = self._logs[id]
+        with log.grown:
+            log.entries.append(entry)
+            log.grown.notify_all()
+        if entry.is_ending:
+            log.expires_at = monotonic() + self._ttl
+            log.check(monotonic())
+        return True
+
+    def find(self, id: str) -> tuple[About, Entry | None] | None:
+        log = self._logs.get(id)
+        if log is None or log.expires_at <= monotonic():
+            return None
+        return log.about, log.entries[-1] if log.entries else None
+
+    def read(self, id: str, after: int, wait: float) -> list[Entry]:
+        if (log := self._logs.get(id)) is None:
+            return []
+        entries = log.entries
+        with log.grown:
+            log.grown.wait_for(lambda: entries and entries[-1].last > after, wait)
+            start = bisect_right(entries, after, key=lambda entry: entry.last)
+            return entries[start : start + ENTRIES_IN_A_READ]
+
+    def is_alive(self, id: str) -> bool:
+        return id in self._logs
+
+
+class _Log(Alarm):
+    """One stream, which the watchdog removes when its time to live is over."""
+
+    def __init__(self, id: str, about: About, home: dict[str, _Log]) -> None:
+        self.about = about
+        self.entries: list[Entry] = []
+        self.grown = threading.Condition()  # It guards `entries`.
+        self.expires_at = NEVER
+        self._id = id
+        self._home = home
+
+    def deadline(self) -> float:
+        return self.expires_at
+
+    def expire(self, now: float) -> None:
+        self._home.pop(self._id, None)

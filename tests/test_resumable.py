@@ -1,0 +1,168 @@
+"""Resumable streams. Each test runs in memory, and on Redis where that is installed."""
+
+import asyncio
+import queue
+import threading
+import time
+
+import pytest
+
+from syncstream import (
+    EventTooLarge,
+    SseEvent,
+    StreamCancelled,
+    openai_chat_stream,
+    sse_stream,
+)
+from syncstream.resumable import ResumableStreams, UnknownStream
+from syncstream.testing import cut, stall, wait_for
+
+from .real.programs import redis_server
+from .samples import SAMPLES
+from .support import PATIENCE, TICK, data, eventually, get, python, saw_disconnect, say, sse
+
+CLIENTS = {"redis": {}, "decoding": {"decode_responses": True}, "resp2": {"protocol": 2}}
+
+
+@pytest.fixture(scope="module")
+def redis_url(tmp_path_factory):
+    with redis_server(tmp_path_factory.mktemp("redis")) as (url, _):
+        yield url
+
+
+@pytest.fixture(params=["memory", *(pytest.param(c, marks=pytest.mark.real) for c in CLIENTS)])
+def workers(request):
+    """A function that makes the worker that starts a stream, and another that shares its store."""
+    if request.param == "memory":
+        yield lambda **options: (ResumableStreams(**options),) * 2
+        return
+    redis, url = pytest.importorskip("redis"), request.getfixturevalue("redis_url")
+    with redis.Redis.from_url(url, socket_timeout=5, **CLIENTS[request.param]) as client:
+        yield lambda **options: [ResumableStreams(client, **options) for _ in range(2)]
+        assert -1 not in [client.pttl(key) for key in client.scan_iter()]
+
+
+def following(streams, id, **options):
+    return sse_stream(streams.follow(id, **options), total_timeout=3 * PATIENCE)
+
+
+def test_follower_replays_and_then_goes_on_live(workers, serve):
+    go, (here, there) = threading.Event(), workers()
+    server = serve(sse(say("a"), say("b")), wait_for(go), sse(say("🌍", finish="stop")))
+    id = here.start(openai_chat_stream(get(server)))
+    with following(there, id) as first:
+        left_at = next(first).id
+    second = following(there, id, last_event_id=left_at)
+    assert next(second).data == "b"
+    go.set()
+    assert data(second) == ["🌍", "[DONE]"]
+    assert data(following(there, id)) == ["a", "b", "🌍", "[DONE]"]
+
+
+@pytest.mark.parametrize("protocol", ["plain", "ai-sdk", "native"])
+def test_every_event_has_an_id_to_resume_from(workers, protocol):
+    here, there = workers()
+    sample = SAMPLES["openai-chat"]
+    id = here.start(sample.read(sample.whole), protocol=protocol)
+    whole = list(following(there, id))
+    assert len({event.id for event in whole} - {None}) == len(whole) > 2
+    for place, event in enumerate(whole[:-1], 1):
+        assert list(following(there, id, last_event_id=event.id)) == whole[place:]
+    again = list(following(there, id, last_event_id=whole[-1].id))
+    assert again == whole[-len(again) :] != []
+    body = there.follow(id)
+    assert ("x-vercel-ai-ui-message-stream" in body.headers) is (protocol == "ai-sdk")
+    body.close()
+
+
+def test_events_own_id_gives_way_to_ours(workers):
+    here, there = workers()
+    id = here.start([SseEvent("a\n\nb", "note", "x"), "c"])
+    first, *_ = following(there, id)
+    assert data(following(there, id, last_event_id=first.id)) == ["c", "[DONE]"]
+
+
+def test_failure_is_kept_for_every_follower(workers, serve):
+    ends, (here, there) = queue.SimpleQueue(), workers()
+    id = here.start(openai_chat_stream(get(serve(sse(say("a")), cut()))), on_end=ends.put)
+    for _ in range(2):
+        assert data(following(there, id)) == ["a", '{"error":"IncompleteStream"}']
+    assert (ends.get_nowait().partial["choices"] != [], ends.empty()) == (True, True)
+
+
+@pytest.mark.parametrize("who", [0, 1])
+def test_cancel_works_from_any_worker(workers, serve, who):
+    server, ends, both = serve(sse(say("a")), stall()), queue.SimpleQueue(), workers()
+    id = both[0].start(openai_chat_stream(get(server)), on_end=ends.put)
+    events = following(both[1], id)
+    next(events)
+    both[who].cancel(id)
+    assert data(events) == ['{"error":"StreamCancelled"}']
+    assert (type(ends.get_nowait()), saw_disconnect(server)) == (StreamCancelled, True)
+    both[who].cancel(id)
+
+
+def test_ids_that_are_unknown_malformed_or_expired_raise_from_the_call(workers):
+    here, there = workers(ttl=20 * TICK)
+    id = here.start(["a"])
+    assert data(following(there, id, last_event_id="")) == ["a", "[DONE]"]
+    for last in ("3", "-1", "1-0", "x", "\u0661", "9" * 99):
+        with pytest.raises(UnknownStream):
+            there.follow(id, last_event_id=last)
+    for unknown in ("x" * 22, "", "*", id + "\n", None):
+        for function in (there.follow, there.cancel):
+            with pytest.raises(LookupError):
+                function(unknown)
+
+    def has_expired():
+        try:
+            there.follow(id).close()
+        except UnknownStream:
+            return True
+        return False
+
+    assert eventually(has_expired)
+
+
+def test_live_stream_outlasts_its_ttl_and_followers_get_keepalives(workers, serve):
+    go, (here, there) = threading.Event(), workers(ttl=20 * TICK)
+    id = here.start(sse_stream(get(serve(wait_for(go), "data: a\n\n"))))
+    body = there.follow(id, keepalive=TICK)
+    assert {next(body)[:1] for _ in range(25)} == {b":"}
+    go.set()
+    assert data(sse_stream(body)) == ["a", "[DONE]"]
+
+
+def test_stream_fails_past_its_size_even_with_its_last_item(workers):
+    ends, (here, there) = queue.SimpleQueue(), workers(max_size=50)
+    id = here.start(["a", "b" * 50], on_end=ends.put)
+    assert data(following(there, id)) == ["a", '{"error":"EventTooLarge"}']
+    assert type(ends.get_nowait()) is EventTooLarge
+
+
+def test_stream_is_cancelled_once_nobody_has_followed_it_for_a_while(workers, serve):
+    server, (here, there) = serve(stall()), workers(unwatched_timeout=20 * TICK)
+    id = here.start(sse_stream(get(server)))
+    body, until = there.follow(id, keepalive=TICK), time.monotonic() + 30 * TICK
+    while time.monotonic() < until:
+        assert next(body).startswith(b":")
+    body.close()
+    assert saw_disconnect(server)
+    assert data(following(there, id)) == ['{"error":"StreamCancelled"}']
+
+
+def test_follower_serves_asgi(workers):
+    here, there = workers()
+
+    async def main():
+        return [chunk async for chunk in aiter(there.follow(here.start(["a"])))]
+
+    assert data(sse_stream(asyncio.run(main()))) == ["a", "[DONE]"]
+
+
+def test_redis_is_never_imported_and_its_client_needs_a_timeout():
+    assert python("import sys, syncstream.resumable; print('redis' in sys.modules)") == "False"
+    with pytest.raises(TypeError, match="client"):
+        ResumableStreams("redis://127.0.0.1")
+    with pytest.raises(ValueError, match="socket_timeout"):
+        ResumableStreams(pytest.importorskip("redis").Redis("127.0.0.1", socket_timeout=None))
