@@ -306,3 +306,9 @@ def test_server_that_is_blocked_on_a_full_window_is_freed(serve, framing, stop):
         else:
             response.close()
     assert saw_disconnect(server)
+
+
+@pytest.mark.parametrize("body", ['{"path": "/x?key=secret"}', "data: {bad /x?key=secret\n\n"])
+def test_reply_quotes_no_query_that_its_body_echoes(serve, body):
+    _, error = drain(syncstream.openai_chat_stream(get(serve(body))), syncstream.StreamError)
+    assert ("/x?" in str(error), "secret" in str(error)) == (True, False)
