@@ -6,6 +6,7 @@ a server's text appears only through `excerpt`.
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import requests
@@ -13,13 +14,15 @@ from requests.exceptions import ChunkedEncodingError
 
 from ._payloads import is_transient
 
+QUERY = re.compile(r"""\?[\w%][^\s"'<>]*""")
+
 
 def excerpt(text: str | bytes, limit: int = 200) -> str:
-    """Quote the start of untrusted text, with its control characters escaped."""
+    """Quote the start of untrusted text, with queries hidden and control characters escaped."""
     start = text[:limit]
     if isinstance(start, bytes):
         start = start.decode("utf-8", "replace")
-    return repr(start) + ("..." if len(text) > limit else "")
+    return repr(QUERY.sub("?...", start)) + ("..." if len(text) > limit else "")
 
 
 def drop_frames(error: BaseException | None) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,11 +17,10 @@ from .._core.engine import Engine
 from .._core.rules import Layer
 from .._core.sources import Source
 from .._core.stream import Stream
-from .._errors import HTTPStatusError, StreamError, excerpt
+from .._errors import QUERY, HTTPStatusError, StreamError, excerpt
 from .._formats.sniff import ERROR_BODY_SIZE, ERROR_BODY_WAIT
 from .internals import INTERIM, keep_content
 
-_QUERY = re.compile(r"""\?[\w%][^\s"'<>]*""")
 _SHORTEST_SECRET = 8  # characters; hiding values such as "1" or "true" would garble a message
 
 
@@ -61,7 +59,7 @@ def without_queries(text: str, url: object = None) -> str:
         if len(value) >= _SHORTEST_SECRET:
             for form in (value, unquote(value), unquote_plus(value)):
                 text = text.replace(form, "...")
-    return _QUERY.sub("?...", text)
+    return QUERY.sub("?...", text)
 
 
 def read_start(body: Source[bytes], total: float | None, *tokens: CancelToken | None) -> bytes:
