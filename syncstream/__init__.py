@@ -43,6 +43,8 @@ from ._replies.formats import (
     accumulate_anthropic_message,
     accumulate_openai_tool_calls,
     anthropic_stream,
+    bedrock_stream,
+    gemini_interactions_stream,
     gemini_stream,
     ollama_stream,
     openai_chat_stream,
@@ -50,8 +52,10 @@ from ._replies.formats import (
 )
 from ._replies.open_reply import open_reply
 from ._replies.providers.anthropic import AnthropicAccumulator, AnthropicMessage
+from ._replies.providers.bedrock import BedrockAccumulator, BedrockResponse
 from ._replies.providers.delta import Delta
 from ._replies.providers.gemini import GeminiAccumulator, GeminiResponse
+from ._replies.providers.gemini_interactions import GeminiInteraction, GeminiInteractionsAccumulator
 from ._replies.providers.ollama import OllamaAccumulator, OllamaResponse
 from ._replies.providers.openai_chat import OpenAIChatAccumulator
 from ._replies.providers.openai_chat_types import ChatCompletion, ToolCall
@@ -66,6 +70,8 @@ __all__ = [
     "Answer",
     "AnthropicAccumulator",
     "AnthropicMessage",
+    "BedrockAccumulator",
+    "BedrockResponse",
     "Call",
     "CancelToken",
     "ChatCompletion",
@@ -73,6 +79,8 @@ __all__ = [
     "EventTooLarge",
     "FirstEventTimeout",
     "GeminiAccumulator",
+    "GeminiInteraction",
+    "GeminiInteractionsAccumulator",
     "GeminiResponse",
     "HTTPStatusError",
     "IdleTimeout",
@@ -112,8 +120,10 @@ __all__ = [
     "accumulate_openai_tool_calls",
     "anthropic_stream",
     "arm_pre_response_timeout",
+    "bedrock_stream",
     "collect",
     "encode_sse",
+    "gemini_interactions_stream",
     "gemini_stream",
     "get_openai_stream_first_event_timeout",
     "get_openai_stream_idle_timeout",

@@ -1,7 +1,10 @@
 """One small, whole reply in each format. Each thinks "Hm.", says "Hi 🌍" and calls one tool."""
 
 import json
+import struct
+from base64 import b64encode
 from typing import NamedTuple
+from zlib import crc32
 
 import syncstream
 
@@ -21,7 +24,7 @@ class Sample(NamedTuple):
     def encode(self, events):
         if self.read is syncstream.ollama_stream:
             return "".join(json.dumps(event) + "\n" for event in events).encode()
-        return sse(*events)
+        return (frames if self.read is syncstream.bedrock_stream else sse)(*events)
 
     @property
     def unfinished(self):
@@ -63,6 +66,52 @@ def candidate(*parts, **fields):
 
 def line(done=False, **message):
     return {"model": "m", "message": {"role": "assistant", "content": "", **message}, "done": done}
+
+
+def checksummed(data):
+    return data + struct.pack(">I", crc32(data))
+
+
+def frame(payload=b"", raw_headers=b"", **headers):
+    """One of AWS's frames. `event_type="x"` is the header `:event-type`."""
+    for name, value in headers.items():
+        name, value = f":{name.replace('_', '-')}".encode(), value.encode()
+        raw_headers += bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value
+    lengths = struct.pack(">II", 16 + len(raw_headers) + len(payload), len(raw_headers))
+    return checksummed(checksummed(lengths) + raw_headers + payload)
+
+
+def frames(*events):
+    return b"".join(
+        frame(json.dumps(body).encode(), event_type=kind, message_type="event")
+        for event in events
+        for kind, body in event.items()
+    )
+
+
+def invoked(event):
+    """A model's own event, as InvokeModelWithResponseStream wraps it."""
+    return {"chunk": {"bytes": b64encode(json.dumps(event).encode()).decode()}}
+
+
+def converse_start(index, **start):
+    return {"contentBlockStart": {"contentBlockIndex": index, "start": start}}
+
+
+def converse_delta(index, **delta):
+    return {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}}
+
+
+def step(index, kind, **fields):
+    return {"event_type": "step.start", "index": index, "step": {"type": kind, **fields}}
+
+
+def step_delta(index, kind, **fields):
+    return {"event_type": "step.delta", "index": index, "delta": {"type": kind, **fields}}
+
+
+def interaction(kind, **fields):
+    return {"event_type": f"interaction.{kind}", "interaction": {"id": "i", **fields}}
 
 
 HALVES = ("Hi \ud83c", "\udf0d")
@@ -152,6 +201,46 @@ SAMPLES = {
         "STOP",
         lambda result: result["candidates"][0]["content"]["parts"][1]["text"],
         candidate({"text": ""}),
+        {"error": ERROR},
+    ),
+    "gemini-interactions": Sample(
+        syncstream.gemini_interactions_stream,
+        syncstream.GeminiInteractionsAccumulator,
+        [
+            interaction("created", status="in_progress"),
+            step(0, "thought"),
+            step_delta(0, "thought_summary", content={"type": "text", "text": "Hm."}),
+            step(1, "model_output"),
+            *(step_delta(1, "text", text=half) for half in HALVES),
+            step(2, "function_call", id="c1", name="look", arguments={}),
+            step_delta(2, "arguments_delta", arguments='{"a":1}'),
+            {"event_type": "step.stop", "index": 2},
+            interaction("completed", status="requires_action", usage={"total_tokens": 2}),
+            "[DONE]",
+        ],
+        9,
+        "requires_action",
+        lambda result: result["steps"][1]["content"][0]["text"],
+        {"event_type": "interaction.status_update", "interaction_id": "i", "status": "in_progress"},
+        {"event_type": "error", "error": ERROR},
+    ),
+    "bedrock": Sample(
+        syncstream.bedrock_stream,
+        syncstream.BedrockAccumulator,
+        [
+            {"messageStart": {"role": "assistant"}},
+            converse_delta(0, reasoningContent={"text": "Hm."}),
+            *(converse_delta(1, text=half) for half in HALVES),
+            converse_start(2, toolUse={"toolUseId": "c1", "name": "look"}),
+            converse_delta(2, toolUse={"input": '{"a":1}'}),
+            {"contentBlockStop": {"contentBlockIndex": 2}},
+            {"messageStop": {"stopReason": "tool_use"}},
+            {"metadata": {"usage": {"totalTokens": 2}}},
+        ],
+        7,
+        "tool_use",
+        lambda result: result["output"]["message"]["content"][1]["text"],
+        converse_delta(1, text=""),
         {"error": ERROR},
     ),
     "ollama": Sample(

@@ -56,6 +56,8 @@ SAYINGS |= {"response", "text", "functionCall", "executableCode", "codeExecution
 
 def has_content(event):
     """Judge an event by the providers' documents, with none of the package's code."""
+    if kind := event.get("event_type"):
+        return kind in ("step.start", "step.delta")
     if kind := event.get("type"):
         return kind.endswith(("block_start", "block_delta", ".delta", "output_item.added"))
     holders = [event, event.get("message") or {}] if "done" in event else []

@@ -84,13 +84,14 @@ def test_every_kind_of_source_gives_the_same_result(sample):
     events = copy.deepcopy(sample.events)
     dicts = [event for event in events if isinstance(event, dict)]
     reader = ndjson_stream if sample is SAMPLES["ollama"] else sse_stream
+    text = sse(*events) if sample is SAMPLES["bedrock"] else sample.whole
     for source in (
         events,
         (event for event in events),
         [SseEvent(json.dumps(event)) for event in dicts],
         [SimpleNamespace(model_dump=event.copy) for event in dicts],
-        reader(sample.whole),
-        iterate_with_idle_timeout(reader(sample.whole)),
+        reader(text),
+        iterate_with_idle_timeout(reader(text)),
         (bytes([byte]) for byte in sample.whole),
     ):
         assert sample.read(source).result() == expected

@@ -15,9 +15,12 @@ REPLIES: dict[str, Callable[..., Any]] = {
     "openai-responses": formats.openai_responses_stream,
     "anthropic": formats.anthropic_stream,
     "gemini": formats.gemini_stream,
+    "gemini-interactions": formats.gemini_interactions_stream,
+    "bedrock": formats.bedrock_stream,
     "ollama": formats.ollama_stream,
 }
 SSE_REPLIES = REPLIES.keys() - {"ollama"}
+"""Those whose body is SSE or AWS's frames, which its first bytes tell apart."""
 LIMITS = {
     "response_timeout": "for the headers (default: the first of those below that is given)",
     "first_event_timeout": "for the first event",

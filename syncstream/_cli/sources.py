@@ -25,7 +25,7 @@ from .._feeds.subscription import ndjson_stream_reconnecting, sse_stream_reconne
 from .._formats.sniff import media_type
 from .._http.open import new_session, open_stream
 from .._http.status import header, status_of
-from .._readers.plain import lines_of, ndjson_stream, sse_stream
+from .._readers.plain import lines_of, ndjson_stream, sse_or_frames, sse_stream
 from .arguments import LIMITS, REPLIES, SSE_REPLIES
 from .verbose import Log
 
@@ -96,7 +96,7 @@ class Opener:
         if gzip or (comments and format in SSE_REPLIES):
             size = {name: options[name] for name in options if name == "max_event_size"}
             if format in SSE_REPLIES:
-                source = sse_stream(source, on_comment=comments, gzip=gzip, **size)
+                source = sse_or_frames(source, on_comment=comments, gzip=gzip, **size)
             else:
                 source = lines_of(source, gzip=gzip, **size)
         reply: Stream[Any] = REPLIES[format](source, **options)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from .._core.clock import NEVER
 from .._core.sources import QUIET, Aside, Callback, Filter, Quiet, Source, WithAsides
 from .._errors import EventTooLarge, IncompleteStream, InvalidJson, cut_short, drop_frames
+from .._formats.aws_events import AwsEventParser, opens_with_a_frame
 from .._formats.lines import Parser, size_limit
 from .._formats.ndjson import NdjsonParser
 from .._formats.sniff import ERROR_BODY_SIZE, ERROR_BODY_WAIT, Sniffer
@@ -89,10 +90,17 @@ class ParsedBody(Filter[T, Any]):
     """With `items_pass`, the inner source may give parsed items in place of bytes.
 
     With `sniff`, a body that should be SSE has to show that it is.
+    With `or_frames`, a body that opens with one of AWS's binary frames is read as those instead.
     """
 
     def __init__(
-        self, body: Source[Any], parser: Parser[T], *, items_pass: bool = False, sniff: bool = True
+        self,
+        body: Source[Any],
+        parser: Parser[T],
+        *,
+        items_pass: bool = False,
+        sniff: bool = True,
+        or_frames: bool = False,
     ) -> None:
         super().__init__(body)
         self.is_event_stream = False
@@ -100,6 +108,7 @@ class ParsedBody(Filter[T, Any]):
         self._parser = parser
         parser.redact = partial(without_queries, url=getattr(body.response, "url", None))
         self._items_pass = items_pass
+        self._may_be_frames = or_frames
         self._body_ended = self._flushed = False
         self._sniffer: Sniffer | None = None  # until the body has proved to be an event stream
         if sniff and isinstance(parser, SseParser):
@@ -122,6 +131,8 @@ class ParsedBody(Filter[T, Any]):
                 return self._passed(chunks)
             data = bytes(data)
         self.bytes_read += len(data)
+        if self._may_be_frames and data:
+            parser = self._choose_parser(data)
         if self._sniffer is not None and not self._sniff(self._sniffer, data):
             return []
         items = parser.feed(data)
@@ -137,6 +148,13 @@ class ParsedBody(Filter[T, Any]):
 
     def _has_backlog(self) -> bool:
         return self._body_ended or self._parser.error is not None
+
+    def _choose_parser(self, start: bytes) -> Parser[Any]:
+        self._may_be_frames = False
+        if opens_with_a_frame(start):
+            frames: Parser[Any] = AwsEventParser(max_event_size=self._parser.max_event_size)
+            self._parser, self._sniffer = frames, None
+        return self._parser
 
     def _sniff(self, sniffer: Sniffer, data: bytes) -> bool:
         """Return whether these bytes are worth parsing."""

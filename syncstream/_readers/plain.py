@@ -106,6 +106,18 @@ def lines_of(
     return _read(source, LineParser(max_event_size=max_event_size(options)), options, gzip)
 
 
+def sse_or_frames(
+    source: ByteSource,
+    *,
+    on_comment: Callable[[str], object] | None,
+    gzip: bool,
+    **options: Unpack[StreamOptions],
+) -> Stream[Any]:
+    """Read a reply's events as `sse_stream` does, or from AWS's frames if the body has those."""
+    parser = SseInOrder(on_comment=on_comment, max_event_size=max_event_size(options))
+    return _read(source, parser, options, gzip, or_frames=True)
+
+
 def max_event_size(options: Mapping[str, Any]) -> int | None:
     size: int | None = options.get("max_event_size", MAX_EVENT_SIZE)
     return size
@@ -125,18 +137,27 @@ def open_engine(
     options: Mapping[str, Any],
     *,
     items_pass: bool = False,
+    or_frames: bool = False,
     gzip: bool = False,
 ) -> Engine:
-    """Return an engine that has no rules yet."""
+    """Return an engine that has no rules yet. `ParsedBody` explains the flags."""
     body = checked_body(source, options) if is_response(source) else bytes_source(source)
-    engine = Engine(ParsedBody(GzipFile(body) if gzip else body, parser, items_pass=items_pass))
+    body = GzipFile(body) if gzip else body
+    engine = Engine(ParsedBody(body, parser, items_pass=items_pass, or_frames=or_frames))
     if is_response(source):
         engine.follow(guard_of(raw_of(source)).token)
     return engine
 
 
-def _read(source: object, parser: Parser[T], options: Mapping[str, Any], gzip: bool) -> Stream[T]:
+def _read(
+    source: object,
+    parser: Parser[T],
+    options: Mapping[str, Any],
+    gzip: bool,
+    *,
+    or_frames: bool = False,
+) -> Stream[T]:
     check_options(options)
-    engine = open_engine(source, parser, options, gzip=gzip)
+    engine = open_engine(source, parser, options, or_frames=or_frames, gzip=gzip)
     engine.add_rules(Layer(options, GENERIC))
     return Stream(engine)

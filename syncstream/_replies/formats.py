@@ -9,8 +9,10 @@ from .._core.options import ReplyOptions
 from .._errors import InvalidJson, excerpt
 from .._formats.sse import SseEvent
 from .providers.anthropic import AnthropicAccumulator, AnthropicMessage
+from .providers.bedrock import BedrockAccumulator, BedrockResponse
 from .providers.delta import Delta
 from .providers.gemini import GeminiAccumulator, GeminiResponse
+from .providers.gemini_interactions import GeminiInteraction, GeminiInteractionsAccumulator
 from .providers.merge import Json
 from .providers.ollama import OllamaAccumulator, OllamaResponse
 from .providers.openai_chat import OpenAIChatAccumulator
@@ -42,13 +44,25 @@ def openai_responses_stream(
 def anthropic_stream(
     source: ReplySource, **options: Unpack[ReplyOptions]
 ) -> Reply[AnthropicMessage]:
-    """Read a reply from Anthropic's Messages."""
+    """Read a reply from Anthropic's Messages, or Claude's from Bedrock's InvokeModel stream."""
     return Reply(source, AnthropicAccumulator, **options)
 
 
 def gemini_stream(source: ReplySource, **options: Unpack[ReplyOptions]) -> Reply[GeminiResponse]:
     """Read a reply from Gemini's `streamGenerateContent?alt=sse`."""
     return Reply(source, GeminiAccumulator, **options)
+
+
+def gemini_interactions_stream(
+    source: ReplySource, **options: Unpack[ReplyOptions]
+) -> Reply[GeminiInteraction]:
+    """Read a reply from Gemini's Interactions."""
+    return Reply(source, GeminiInteractionsAccumulator, **options)
+
+
+def bedrock_stream(source: ReplySource, **options: Unpack[ReplyOptions]) -> Reply[BedrockResponse]:
+    """Read a reply from Bedrock's ConverseStream: its body, or what boto3 returns for it."""
+    return Reply(source, BedrockAccumulator, **options)
 
 
 def ollama_stream(source: ReplySource, **options: Unpack[ReplyOptions]) -> Reply[OllamaResponse]:

@@ -168,6 +168,8 @@ def _engine_for(source: object, framing: str, options: Mapping[str, Any]) -> Eng
         engine, _ = engine_of(source)
         if not engine.intake.tally.has_reply:  # Another reply's events are read like any iterable.
             return engine
+    if isinstance(source, dict):  # boto3 returns its stream among the response's other fields.
+        source = source.get("stream") or source.get("body") or source
     if isinstance(source, dict) or hasattr(source, "model_dump"):
         source = [source]  # The request was not streamed, which the accumulator will explain.
     parser: Parser[Any]
@@ -175,7 +177,7 @@ def _engine_for(source: object, framing: str, options: Mapping[str, Any]) -> Eng
         parser = SseInOrder(max_event_size=max_event_size(options))
     else:
         parser = NdjsonParser(loads=_object_or_text, max_event_size=max_event_size(options))
-    return open_engine(source, parser, options, items_pass=True)
+    return open_engine(source, parser, options, items_pass=True, or_frames=True)
 
 
 def _object_or_text(line: str) -> object:

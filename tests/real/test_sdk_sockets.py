@@ -2,9 +2,7 @@
 
 import json
 import socket
-import struct
 import threading
-import zlib
 from contextlib import ExitStack
 
 import pytest
@@ -20,6 +18,7 @@ from syncstream import (
 )
 from syncstream.testing import Script, stall, wait_for
 
+from ..samples import frames
 from ..support import PATIENCE, TICK, A, B, data, drain, in_thread, saw_disconnect, say, sse
 from ..test_foreign import LIMITS, _no_thread_is_left, guarded, with_gil  # noqa: F401
 
@@ -30,17 +29,6 @@ def named(*events):
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
-def aws_event(kind, payload):
-    fields = {b":message-type": b"event", b":event-type": kind}
-    headers = b"".join(
-        bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value
-        for name, value in fields.items()
-    )
-    message = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
-    message += struct.pack(">I", zlib.crc32(message)) + headers + payload
-    return message + struct.pack(">I", zlib.crc32(message))
-
-
 CHAT = sse({**say("a"), "object": "chat.completion.chunk", "id": "1", "created": 1, "model": "m"})
 RESPONSES = named({"type": "response.created", "response": {"output": []}})
 MESSAGES = named(
@@ -49,7 +37,7 @@ MESSAGES = named(
     {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "a"}},
 )
 GEMINI = sse({"candidates": [{"content": {"parts": [{"text": "a"}]}}]})
-BEDROCK = aws_event(b"messageStart", b'{"role": "assistant"}')
+BEDROCK = frames({"messageStart": {"role": "assistant"}})
 ASK = {"model": "m", "messages": []}
 
 

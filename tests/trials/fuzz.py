@@ -10,16 +10,34 @@ import inspect
 import io
 import json
 import random
+import struct
 import subprocess
 import sys
 import tempfile
 
 import syncstream
 from syncstream import StreamError
+from syncstream._formats.aws_events import AwsEventParser
 from syncstream._http.framing import BadFraming, Chunked
 
 from ..naive import naive_sse
-from ..samples import SAMPLES, block, block_delta, block_stop, candidate, line, response_event
+from ..samples import (
+    SAMPLES,
+    block,
+    block_delta,
+    block_stop,
+    candidate,
+    checksummed,
+    converse_delta,
+    converse_start,
+    frame,
+    interaction,
+    invoked,
+    line,
+    response_event,
+    step,
+    step_delta,
+)
 from ..support import chunk, pieces, say
 from .fuzz_json import growing_json
 
@@ -116,6 +134,41 @@ def chunks(data):
         assert whole == accepted or (accepted and not data.endswith(b"\n"))
 
 
+def parsed_frames(parts):
+    parser, events = AwsEventParser(max_event_size=200), []
+    try:
+        for part in parts:
+            events += parser.feed(part)
+        parser.finish()
+    except StreamError as error:
+        return events, type(error)
+    return events, None
+
+
+def aws_frames(data):
+    """Frames give the same however they are cut, and a changed byte never passes.
+
+    A fuzzer cannot guess a checksum, so the bytes are also put inside frames that have good ones.
+    """
+    good = frame(b'{"a":1}', event_type="e")
+    lengths = struct.pack(">II", *data[:2].ljust(2))
+    for body in (
+        data,
+        good + data,
+        good + frame(data, event_type="e"),
+        good + frame(data, message_type="exception"),
+        good + frame(raw_headers=data),
+        good + checksummed(checksummed(lengths) + data[2:]),
+    ):
+        events, error = parsed_frames([body])
+        assert repr((events, error)) == repr(parsed_frames(cut_up(body)))
+        assert body is data or events[0] == {"e": {"a": 1}}
+    if data and data[-1]:
+        damaged = bytearray(good)
+        damaged[data[0] % len(good)] ^= data[-1]
+        assert parsed_frames([damaged + good]) == ([], syncstream.IncompleteStream)
+
+
 EXTRAS = {
     "openai-chat": [
         say([{"type": "thinking", "thinking": [{"type": "text", "text": "t"}]}]),
@@ -142,6 +195,24 @@ EXTRAS = {
         candidate({"functionCall": {"partialArgs": [{"jsonPath": "$.a[0]", "stringValue": "s"}]}}),
         candidate({"text": "", "thoughtSignature": "s"}, citationMetadata={"sources": [1]}),
         {"promptFeedback": {"blockReason": None}},
+    ],
+    "gemini-interactions": [
+        step(3, "google_search_call", id="s", arguments={"queries": ["q"]}),
+        step_delta(3, "google_search_call", arguments={"queries": ["r"]}, signature="s"),
+        step(4, "google_search_result", call_id="s", result=[]),
+        step_delta(0, "thought_signature", signature="s"),
+        step_delta(1, "text_annotation_delta", annotations=[{}]),
+        step_delta(1, "image", data="aQ=="),
+        interaction("completed", errors=[], steps=[{"type": "thought", "summary": [{}]}]),
+    ],
+    "bedrock": [
+        converse_delta(0, reasoningContent={"signature": "s", "redactedContent": "aQ=="}),
+        converse_delta(1, citation={"title": "t"}),
+        converse_start(3, toolUse={"toolUseId": "s", "type": "server_tool_use"}),
+        converse_start(4, toolResult={"toolUseId": "s"}),
+        converse_delta(4, toolResult=[{"text": "t"}]),
+        converse_delta(5, image={"source": {"bytes": "aQ=="}}),
+        invoked({"messageStop": {}}),
     ],
     "ollama": [line(images=["i"]) | {"response": "r", "thinking": "t", "logprobs": [1]}],
 }
@@ -214,7 +285,10 @@ def accumulators(data):
     check_reply(name, events)
 
 
-TARGETS = {target.__name__: target for target in (sse, lines, chunks, accumulators, growing_json)}
+TARGETS = {
+    target.__name__: target
+    for target in (sse, lines, chunks, aws_frames, accumulators, growing_json)
+}
 WORDS = [b"data", b"data: ", b"event: ", b"id: ", b"retry: ", b":", b"\n", b"\n\n", b"\r", b"\r\n"]
 WORDS += [
     b"\xef\xbb\xbf",

@@ -1,13 +1,12 @@
 """Anthropic's Messages."""
 
-from contextlib import suppress
 from typing import Any, TypedDict
 
-from ..._formats.text import dump_json, parse_json
+from ..._formats.text import dump_json
 from .base import Accumulator, Tool, tool_label
 from .delta import Delta, Kind
 from .events import second_generation
-from .merge import Json, expect, extend, index_of, keep, plain, without
+from .merge import Json, expect, extend, index_of, keep, object_in, plain, without
 from .reasons import reason_in
 from .recognise import ANTHROPIC
 from .turn import Call, Outcome, Usage, count, without_nulls
@@ -69,9 +68,8 @@ class _Block:
         given = fields.pop("input", None)
         if not self.withdrawn:
             if text.strip():
-                with suppress(ValueError, RecursionError):
-                    if isinstance(parsed := parse_json(text), dict):
-                        return {**fields, "input": parsed}
+                if (parsed := object_in(text)) is not None:
+                    return {**fields, "input": parsed}
             elif given or is_whole:
                 return {**fields, "input": given or {}}
         return {**fields, "partial_json": text}

@@ -1,8 +1,9 @@
 """From whatever carries an event to its payload, and the errors that providers send as events."""
 
+from base64 import b64decode
 from typing import Any
 
-from ..._errors import IncompleteStream, ProviderError, excerpt
+from ..._errors import IncompleteStream, InvalidJson, ProviderError, excerpt
 from ..._formats.sse import SseEvent
 from ..._formats.text import Nesting, parse_json
 from .merge import Json
@@ -21,7 +22,7 @@ def payload_of(event: object) -> Json | str:
         payload: Json = event.json()
         return payload
     if isinstance(event, dict):
-        return event
+        return _from_aws(event) if len(event) == 1 else event
     if isinstance(event, str):
         return payload_of(SseEvent(event))
     if hasattr(event, "model_dump"):
@@ -32,6 +33,23 @@ def payload_of(event: object) -> Json | str:
         "a reply reads SseEvents, parsed dicts or objects with model_dump(), "
         f"not {type(event).__name__}"
     )
+
+
+def _from_aws(event: Json) -> Json | str:
+    """Take a model's own event, or an exception, out of the envelope that Bedrock puts it in."""
+    ((name, body),) = event.items()
+    if not isinstance(body, dict):
+        return event
+    if str(name).endswith("Exception"):
+        return {"error": {**body, "type": name}}
+    if name != "chunk" or "bytes" not in body:
+        return event
+    blob = body["bytes"]  # boto3 has decoded it already.
+    try:
+        text = (blob if isinstance(blob, bytes) else b64decode(blob, validate=True)).decode()
+    except (TypeError, ValueError) as error:
+        raise InvalidJson(f"a chunk does not hold UTF-8 in base64: {excerpt(str(blob))}") from error
+    return payload_of(text)
 
 
 def _unwrapped(model: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from ..._formats.text import well_formed
+from ..._formats.text import parse_json, well_formed
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -41,6 +41,15 @@ def expect(value: object, kind: type[T]) -> T:
     if not isinstance(value, kind):
         raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
     return value
+
+
+def object_in(text: str) -> Json | None:
+    """Return the object that a call's arguments spell, or `None` if they are anything else."""
+    try:
+        value = parse_json(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def index_of(entry: Json, key: str = "index") -> int:

@@ -27,17 +27,25 @@ RESPONSES = _read_by("OpenAI Responses", "openai-responses")
 ANTHROPIC = _read_by("Anthropic", "anthropic")
 GEMINI = _read_by("Gemini", "gemini")
 OLLAMA = _read_by("Ollama", "ollama")
-_INTERACTIONS = _unread("Gemini Interactions")
+BEDROCK = _read_by("Bedrock Converse", "bedrock")
+INTERACTIONS = _read_by("Gemini Interactions", "gemini-interactions")
 _COHERE = _unread("Cohere")
 _LEGACY = Format("legacy Completions", "use /v1/chat/completions, or read it with sse_stream")
 _UNSTREAMED = Format("non-streaming", 'send "stream": true, or read it with response.json()')
 _GEMINI_ARRAY = Format("Gemini JSON array", "add ?alt=sse to the URL, and use gemini_stream")
 _UNSTREAMED_GEMINI = Format("non-streaming Gemini", "call :streamGenerateContent?alt=sse")
+_UNSTREAMED_BEDROCK = Format("non-streaming Bedrock", "call ConverseStream in place of Converse")
+
+_CONVERSE_EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "messageStop"}
 
 # Keys that identify a body which is JSON and no event stream. Only its start is known.
 _BODIES = [
     (re.compile(r'\[\s*(\{\s*("(candidates|usageMetadata|promptFeedback)"|$)|$)'), _GEMINI_ARRAY),
     (re.compile(r'\{\s*"(candidates|promptFeedback)"'), _UNSTREAMED_GEMINI),
+    (
+        re.compile(r'\{\s*"(metrics":\s*\{\s*"latencyMs|output":\s*\{\s*"message)"'),
+        _UNSTREAMED_BEDROCK,
+    ),
     (re.compile(r'\{.{,200}"created_at":\s*"', re.S), OLLAMA),
     (re.compile(r'\{(?!\s*"(error|type":\s*"error))'), _UNSTREAMED),
 ]
@@ -56,14 +64,20 @@ def format_of(event: Json) -> Format | None:
     if "done" in event and ("message" in event or "response" in event):
         return OLLAMA
     kind = str(event.get("type") or event.get("event_type"))
-    if event.get("object") == "response" or (kind == "message" and "stop_reason" in event):
+    if event.get("object") in ("response", "interaction") or (
+        kind == "message" and "stop_reason" in event
+    ):
         return _UNSTREAMED
     if kind.startswith("response."):
         return RESPONSES
     if kind == "message_start" or kind.startswith("content_block_"):
         return ANTHROPIC
-    if kind.startswith("interaction."):
-        return _INTERACTIONS
+    if kind.startswith("interaction.") or str(event.get("event_type")).startswith("step."):
+        return INTERACTIONS
+    if not _CONVERSE_EVENTS.isdisjoint(event):
+        return BEDROCK
+    if "output" in event and "stopReason" in event:
+        return _UNSTREAMED_BEDROCK
     if kind in ("message-start", "content-delta", "stream-start", "text-generation"):
         return _COHERE
     return None
