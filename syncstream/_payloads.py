@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 _TRANSIENT = re.compile(
     r"overload|rate.?limit|throttl|too many requests|resource.?exhausted|capacity|unavailable"
-    r"|server.?(error|exception)|internal|api_error|network_error|insufficient_system_resource"
+    r"|server.?(error|exception|had an error)|internal|api_error|network_error"
+    r"|insufficient_system_resource"
     r"|time.?out|timed out|deadline.?exceeded|modelStreamError|^(408|409|425|429|5\d\d)$",
     re.I,
 )
-_PERMANENT = re.compile(r"invalid|validation|authenticat|permission|not.?found|^4\d\d$", re.I)
+_PERMANENT = re.compile(
+    r"invalid|validation|authenticat|permission|not.?found|bad.?request|^4\d\d$", re.I
+)
 # Gemini words its limit for each minute as a quota too, so that word alone says nothing.
 _NO_QUOTA = re.compile(
     r"insufficient.(quota|balance|credit)|exceeded_current_quota|billing_(hard|not|error)"
@@ -34,8 +37,10 @@ def is_transient(payload: object) -> bool:
     labels = list(_values(payload, _LABELS))
     if any(map(_TRANSIENT.search, labels)):
         return True
-    messages = [payload] if isinstance(payload, str) else _values(payload, ("message", "error"))
-    return not any(map(_PERMANENT.search, labels)) and any(map(_TRANSIENT.search, messages))
+    messages = [payload] if isinstance(payload, str) else [*_values(payload, ("message", "error"))]
+    if any(map(_PERMANENT.search, labels)) or any(map(_PERMANENT.match, messages)):
+        return False
+    return any(map(_TRANSIENT.search, messages))
 
 
 def _values(payload: object, keys: tuple[str, ...]) -> Iterator[str]:

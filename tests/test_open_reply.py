@@ -65,6 +65,7 @@ def refusal(status, body="", **headers):
         error_event(type="overloaded_error"),
         error_event(code=502, message="Bad gateway"),
         error_event(message="Rate limit reached"),
+        error_event(message="The server had an error"),
         Script(sse(chunk(finish="insufficient_system_resource"))),
     ],
 )
@@ -82,6 +83,8 @@ def test_failure_that_may_pass_is_retried_and_the_reply_is_unread(serve, failure
         refusal(429, retry_after="61"),
         refusal(429, retry_after_ms="31000"),
         error_event(type="invalid_request_error", message="the internal field is wrong"),
+        error_event(type="BadRequestError", message="over the model's capacity"),
+        error_event(message="Invalid timeout"),
         Script(SAMPLES["anthropic"].whole),
     ],
 )

@@ -133,9 +133,10 @@ class ReplyJudge(Judge):
             return
         queue, self._searched = self.queue, (NOTHING, 0)
         if view & EAGER:
-            items += [
-                _shown(view, item) for item in {item for views, item in queue if views & view}
-            ]
+            for views, item in queue:
+                if views & view:
+                    items.append(item.draft())  # One draft covers all that are waiting.
+                    break
             queue.clear()
         while queue and len(items) < most:
             views, item = queue.popleft()
@@ -213,7 +214,8 @@ class ReplyJudge(Judge):
             is_text = delta.kind == "text" and not delta.choice
             self.queue.append((DELTAS | TEXT if is_text else DELTAS, delta))
         for json in self._json_views:
-            self.queue += ((json.view, item) for item in json.read(deltas))
+            for item in json.read(deltas):
+                self.queue.append((json.view, item))
 
     def _finish_json(self, json: JsonView) -> None:
         choice = self.accumulator.first_choice
