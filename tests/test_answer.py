@@ -261,11 +261,12 @@ def test_think_tags_however_they_are_cut(sent, reasoning, text):
 
 def test_time_to_first_token_counts_from_the_request(serve):
     server = serve(sse(chunk()), pause(TICK), sse(say("a", finish="stop")), before=pause(TICK))
-    for response in (open_stream("GET", server.url), get(server)):
+    # A plain response does not say when its headers came, so a late reader counts less of the rest.
+    for response, least in ((open_stream("GET", server.url), 2 * TICK), (get(server), TICK)):
         reply = openai_chat_stream(response)
         assert reply.time_to_first_token is None
         reply.result()
-        assert 1.9 * TICK < reply.time_to_first_token < PATIENCE
+        assert least < reply.time_to_first_token < PATIENCE
 
 
 def test_drafts_grow_and_are_never_changed():

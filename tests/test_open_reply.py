@@ -292,8 +292,13 @@ def test_cancel_stops_a_request_while_a_callback_is_running(serve):
         token.cancel()
         stopped.append(saw_disconnect(slow))
 
-    senders = sender(slow), sender(serve(refusal(503))), sender(serve(GOOD))
-    error, _ = opened(*senders, hedge_after=TICK, cancel=token, on_retry=on_retry)
+    def failing():
+        raise ConnectionResetError
+
+    # However slowly the first hedge fails, there is another to be told about.
+    error, _ = opened(
+        sender(slow), *[failing] * 200, hedge_after=TICK, cancel=token, on_retry=on_retry
+    )
     assert (type(error), stopped) == (StreamCancelled, [True])
 
 
