@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -10,18 +11,21 @@ import requests
 
 from syncstream import (
     CancelToken,
+    FirstEventTimeout,
     IncompleteStream,
     ResponseTimeout,
     StreamCancelled,
+    TotalTimeout,
     anthropic_stream,
     ollama_stream,
+    open_reply,
     open_stream,
     openai_chat_stream,
     openai_responses_stream,
 )
 from syncstream.testing import Script
 
-from ..support import SHARED, drain
+from ..support import ROOT, SHARED, chunk, drain, say, sse
 from .programs import free_port, nginx, program, running
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
@@ -43,12 +47,12 @@ def model(tmp_path_factory):
 
 
 @contextmanager
-def llama_server(request, folder):
+def llama_server(request, folder, *more):
     binary, port = program("llama-server"), free_port()
     command = [
         *(binary, "-m", request.getfixturevalue("model"), "--host", "127.0.0.1", "--port", port),
         *("-t", 1, "-np", 1, "-c", 2048, "--offline", "--no-ui", "--no-cache-prompt"),
-        *("--chat-template-file", KIT / "tools.jinja"),
+        *("--chat-template-file", KIT / "tools.jinja", *more),
     ]
     with running(command, f"http://127.0.0.1:{port}/health", folder) as process:
         yield f"http://127.0.0.1:{port}", process
@@ -183,3 +187,101 @@ def test_server_killed_behind_a_gateway_that_appends_done_is_incomplete(request,
         rest, error = drain(reply.iter_text(), IncompleteStream)
     assert "last event" in str(error)
     assert chat_content(error.partial)[0] == first + "".join(rest)
+
+
+RESULT = '{"celsius": 7}'
+RESULTS = {
+    "openai-chat": lambda id: {"role": "tool", "tool_call_id": id, "content": RESULT},
+    "openai-responses": lambda id: {
+        "type": "function_call_output",
+        "call_id": id,
+        "output": RESULT,
+    },
+    "anthropic": lambda id: {
+        "role": "user",
+        "content": [{"type": "tool_result", "tool_use_id": id, "content": RESULT}],
+    },
+}
+
+
+def sender(url, path, body):
+    return lambda: APIS[path][0](open_stream("POST", url + path, json=body))
+
+
+@pytest.mark.parametrize("path", list(APIS)[:3])
+def test_two_turns_of_a_tool_loop(llama, path):
+    body, answers = request_for(path, with_tool=True), []
+    body["stream_options"] = {"include_usage": True}  # Only the chat format has to be asked.
+    history = body.get("input") or body["messages"]
+    for _ in range(2):
+        answers.append(answer := open_reply(sender(llama, path, body)).answer())
+        history += answer.messages
+        history += [RESULTS[answer.format](call.id) for call in answer.tool_calls]
+        body["tool_choice"] = {"type": "none"} if answer.format == "anthropic" else "none"
+    first, second = answers
+    assert first.outcome == "tool_calls"
+    assert (first.tool_calls[0].name, first.tool_calls[0].json()) == (
+        "get_weather",
+        {"city": "Paris"},
+    )
+    assert second.outcome in ("stop", "length", "tool_calls")  # The model is very small.
+    assert second.messages
+    # The server has put both the call and its result into the second prompt.
+    assert second.usage.input > first.usage.input + first.usage.output
+
+
+def test_example_tool_loop(request, tmp_path, serve):
+    """The model is too small to choose a tool, so a gateway gives it examples on the first turn."""
+
+    def forward(sent):
+        body = json.loads(sent.body)
+        key = "input" if "input" in body else "messages"
+        if len(body[key]) == 1:
+            body = request_for(sent.path, with_tool=True)
+        else:
+            body |= {"tools": [], "temperature": 0}
+        answer = requests.post(upstream + sent.path, json=body)
+        return Script(answer.content, status=answer.status_code)
+
+    with llama_server(request, tmp_path, "-n", 60) as (upstream, _):
+        for path in list(APIS)[:3]:
+            gateway = serve(handler=forward)
+            url = gateway.url.rstrip("/") + path
+            command = [
+                sys.executable,
+                ROOT / "examples/tool_loop.py",
+                url,
+                "m",
+                "Weather in Paris?",
+            ]
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.stderr in ("", "The model did not finish its answer: length\n")
+            assert done.stdout.strip()
+            assert b"celsius" in gateway.requests[1].body
+
+
+@pytest.fixture
+def waiting_sender(llama):
+    """A sender that gets no headers, since another reply holds the server's one slot."""
+    send = sender(llama, "/v1/chat/completions", ENDLESS)
+    with send() as holder:
+        next(holder)
+        yield send
+
+
+@pytest.mark.parametrize(
+    ("limit", "error"),
+    [("first_event_timeout", FirstEventTimeout), ("total_timeout", TotalTimeout)],
+)
+def test_limits_hold_from_the_request_while_the_slot_is_busy(waiting_sender, limit, error):
+    started = time.monotonic()
+    with pytest.raises(error):
+        open_reply(waiting_sender, max_retries=0, **{limit: 1})
+    assert 1 <= time.monotonic() - started < 2
+
+
+@pytest.mark.parametrize("option", ["first_event_timeout", "hedge_after"])
+def test_second_sender_takes_over_while_the_slot_is_busy(waiting_sender, serve, option):
+    backup = serve(sse(say("backup"), chunk(finish="stop"), "[DONE]"))
+    second = sender(backup.url.rstrip("/"), "/v1/chat/completions", {})
+    assert open_reply(waiting_sender, second, **{option: 1}).answer().text == "backup"

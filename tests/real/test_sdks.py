@@ -98,17 +98,23 @@ def test_mistral_stream(serve):
         assert openai_chat_stream(stream).result() == openai_chat_stream(body).result()
 
 
-def results_of(family):
-    """Yield the name, the bytes and the result of each good recording in this format."""
+def replies_of(family):
+    """Yield the name and the finished reply of each good recording in this format."""
     paths = sorted(SHARED.glob(f"*streams/{family}/*[en]"))
     if not paths:
         pytest.skip("no recordings in ../shared")
     for path in paths:
         if path.suffix != ".json":
+            reply = SAMPLES[family].read(path.read_bytes())
             try:
-                yield path.stem, path.read_bytes(), SAMPLES[family].read(path.read_bytes()).result()
+                reply.result()
             except StreamError:
                 continue
+            yield path.stem, reply
+
+
+def results_of(family):
+    return ((name, reply.result()) for name, reply in replies_of(family))
 
 
 def validate(kind, value):
@@ -119,7 +125,7 @@ def validate(kind, value):
 
 def test_chat_results_are_fit_to_send_back():
     types = pytest.importorskip("openai.types.chat")
-    for name, _, result in results_of("openai-chat"):
+    for name, result in results_of("openai-chat"):
         for choice in result["choices"]:
             message = {key: value for key, value in choice["message"].items() if value is not None}
             assert not message.keys() & {"channel", "token_id", "index"}
@@ -132,29 +138,54 @@ def test_chat_results_are_fit_to_send_back():
 
 def test_anthropic_results_are_fit_to_send_back():
     kind = pytest.importorskip("anthropic.types.beta").BetaMessageParam
-    for name, _, result in results_of("anthropic"):
+    for name, result in results_of("anthropic"):
         if name != "max-tokens-in-tool-json":  # Half a call has no input, on purpose.
             validate(kind, {"role": result["role"], "content": result["content"]})
 
 
 def test_responses_results_are_fit_to_send_back():
     kind = pytest.importorskip("openai.types.responses").ResponseInputParam
-    for _, _, result in results_of("openai-responses"):
+    for _, result in results_of("openai-responses"):
         validate(kind, result["output"])
 
 
 def test_gemini_results_are_fit_to_send_back():
     types = pytest.importorskip("google.genai.types")
-    for _, _, result in results_of("gemini"):
+    for _, result in results_of("gemini"):
         for candidate in result.get("candidates", []):
             types.Content.model_validate_json(json.dumps(candidate.get("content", {})))
 
 
 def test_ollama_results_are_fit_to_send_back():
     kind = pytest.importorskip("ollama").Message
-    for _, _, result in results_of("ollama"):
+    for _, result in results_of("ollama"):
         if "message" in result:
             kind.model_validate(result["message"])
+
+
+REQUEST_TYPES = {
+    "openai-chat": ("openai.types.chat", "ChatCompletionAssistantMessageParam"),
+    "openai-responses": ("openai.types.responses", "ResponseInputItemParam"),
+    "anthropic": ("anthropic.types.beta", "BetaMessageParam"),
+    "gemini": ("google.genai.types", "Content"),
+    "ollama": ("ollama", "Message"),
+}
+
+
+@pytest.mark.parametrize("family", REQUEST_TYPES)
+def test_messages_of_every_answer_are_fit_to_send_back(family):
+    module, kind = REQUEST_TYPES[family]
+    kind = getattr(pytest.importorskip(module), kind)
+    for name, reply in replies_of(family):
+        half = SAMPLES[family].read(SAMPLES[family].whole)
+        next(half.iter_text())
+        for message in (*reply.answer().messages, *half.answer_so_far().messages):
+            if name == "mistral-thinking-content-list":
+                pytest.importorskip("mistralai.client.models").AssistantMessage(**message)
+            elif family == "gemini":  # Its signatures are base64, which is decoded only from JSON.
+                kind.model_validate_json(json.dumps(message))
+            else:
+                validate(kind, message)
 
 
 def test_message_agrees_with_litellms_builder(monkeypatch):
