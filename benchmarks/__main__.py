@@ -6,20 +6,21 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import chart, peers, stalls, wide
+from . import chart, live, peers, stalls, wide
 from .contestants import Clients
 from .origin import origin
 
 SUITES = {
     suite.__name__: suite
     for suite in (
+        *(live.live, live.crowds),
         *(peers.sse, peers.ndjson, peers.replies, peers.huge, peers.short, peers.imports),
-        *(wide.interfaces, wide.concurrent, stalls.stalls),
+        *(wide.interfaces, stalls.stalls),
     )
 }
 PACKAGES = (
     "requests urllib3 launchdarkly-eventsource httpx httpx-sse httpx2 sseclient-py jsonlines "
-    "openai anthropic"
+    "aiohttp openai anthropic"
 )
 
 

@@ -3,9 +3,11 @@
 import functools
 import multiprocessing
 import os
+import resource
 import socket
 import ssl
 import tempfile
+import threading
 import time
 import zlib
 from contextlib import contextmanager
@@ -14,16 +16,10 @@ import trustme
 
 from syncstream.testing import Script, ScriptedServer
 
+from .crowd import serve_crowds
 from .workloads import events
 
 LIVE_GAP = 0.0005
-STAMPED_GAP = 0.02
-
-
-def _stamped(count):
-    for _ in range(count):
-        time.sleep(STAMPED_GAP)
-        yield b"data: %r %b\n\n" % (time.monotonic(), b"x" * 250)
 
 
 @functools.lru_cache(maxsize=8)
@@ -40,20 +36,18 @@ def _writes(delivery, *workload):
         pieces = [packer.compress(event) + packer.flush(zlib.Z_SYNC_FLUSH) for event in pieces]
         pieces.append(packer.flush())
     chunks = [b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces]
-    return chunks if delivery in ("live", "tls") else [b"".join(chunks)]
+    return chunks if delivery in ("live", "live-tls", "tls") else [b"".join(chunks)]
 
 
 def _respond(request):
     delivery, shape, text, ending, count = request.path.split("/")[1:6]
-    if delivery == "stamped":
-        return Script(_stamped(int(count)))
     writes = _writes(delivery, shape, text, ending, int(count))
 
     def send(wire):
         # One TLS record an event, but in full packets: a backlog, not a race with the client.
         wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, delivery == "tls")
         for data in writes:
-            if delivery == "live":
+            if delivery.startswith("live"):
                 time.sleep(LIVE_GAP)
             wire.sock.sendall(data)
         wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
@@ -66,12 +60,16 @@ def _respond(request):
 
 
 def _serve(pipe, trust):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     authority = trustme.CA()
     authority.cert_pem.write_to_path(trust)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     with ScriptedServer(_respond) as plain, ScriptedServer(_respond, tls=context) as secure:
-        pipe.send((plain.url, secure.url))
+        crowd = socket.create_server(("127.0.0.1", 0), backlog=2048)
+        threading.Thread(target=serve_crowds, args=(crowd,), daemon=True).start()
+        pipe.send((plain.url, secure.url, f"http://127.0.0.1:{crowd.getsockname()[1]}"))
         pipe.recv()
 
 
@@ -87,10 +85,12 @@ def origin():
         if others:  # a core each, or the cost of a wake-up depends on where the kernel puts them
             os.sched_setaffinity(process.pid, others)
             os.sched_setaffinity(0, [first])
-        plain, secure = ours.recv()
+        plain, secure, crowd = ours.recv()
 
         def url(delivery, shape, count, text="ascii", ending="lf"):
-            base = secure if delivery == "tls" else plain
+            if delivery == "crowd":  # Its shape is the number of streams.
+                return f"{crowd}/{shape}/{count}"
+            base = secure if delivery.endswith("tls") else plain
             return f"{base}/{delivery}/{shape}/{text}/{ending}/{count}"
 
         try:

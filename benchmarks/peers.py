@@ -17,11 +17,11 @@ from .measure import race, table
 
 TEXTS = list(itertools.product(["ascii", "unicode"], ["lf", "crlf"]))
 SSE_SHAPES = [(shape, *text) for shape in ("openai", "anthropic", "feed") for text in TEXTS]
-COUNTS = {"backlog": 20_000, "bulk": 20_000, "live": 500, "tls": 5_000}
+COUNTS = {"backlog": 20_000, "bulk": 20_000, "tls": 5_000}
 
 
 def _speedup(times):
-    return min(t for name, t in times.items() if name not in (OURS, FLOOR)) / times[OURS]
+    return min(times.ratio(name, OURS) for name in times if name not in (OURS, FLOOR))
 
 
 def sse(clients, url, rounds, deliveries=COUNTS):
@@ -96,8 +96,10 @@ def short(clients, url, rounds):
             "`sse_stream`": times_200(lambda url, get=get: ours(get(url))),
             "with `open_stream`": times_200(lambda url, opened=opened: ours(opened(url))),
         }
-        plain, *others = race(contestants, url("backlog", "openai", 2), 200, 2 * rounds).values()
-        rows.append([name, round(plain), *(f"{t:.0f} ({t / plain - 1:+.0%})" for t in others)])
+        times = race(contestants, url("backlog", "openai", 2), 200, 2 * rounds)
+        plain, *others = times
+        cells = (f"{times[other]:.0f} ({times.ratio(plain, other):.2f}x)" for other in others)
+        rows.append([name, round(times[plain]), *cells])
     table("Opening, reading and closing a 5-event stream: CPU µs", ["On", *contestants], rows)
 
 

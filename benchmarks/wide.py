@@ -2,13 +2,6 @@
 
 import contextlib
 import os
-import threading
-import time
-import tracemalloc
-from collections import deque
-from statistics import quantiles
-
-import requests
 
 import syncstream
 from syncstream._cli import main
@@ -16,7 +9,6 @@ from syncstream._cli import main
 from .measure import race, table
 
 SIZES = (200, 20_000)
-STREAMS = 200
 
 
 def interfaces(clients, url, rounds):
@@ -84,43 +76,3 @@ def interfaces(clients, url, rounds):
         )
     header = ["Interface", *(f"{size:,} events" for size in SIZES)]
     table("Other interfaces: CPU µs per event, request included", header, rows)
-
-
-def concurrent(clients, url, rounds):
-    """The origin stamps each event with the monotonic clock, which processes share."""
-    count, session = 100, requests.Session()
-    session.trust_env = False
-    session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=STREAMS))
-
-    def connect():
-        return session.get(url("stamped", "any", count), stream=True)
-
-    def ours():
-        return (event.data for event in syncstream.sse_stream(connect(), **clients.guards))
-
-    def plain():
-        return (line[6:].decode() for line in connect().iter_lines(65536) if line)
-
-    def follow(read, delays):
-        for number, data in enumerate(read()):
-            if number >= count // 2:  # by then every stream is open
-                delays.append(time.monotonic() - float(data.partition(" ")[0]))
-
-    def run(read):
-        delays = []
-        threads = [threading.Thread(target=follow, args=(read, delays)) for _ in range(STREAMS)]
-        started = time.process_time()
-        for step in (threading.Thread.start, threading.Thread.join):
-            deque(map(step, threads), 0)
-        cpu = (time.process_time() - started) / STREAMS / count
-        return cpu * 1e6, quantiles(delays, n=100)[98] * 1000
-
-    rows = []
-    for name, read in {"syncstream": ours, "requests, iter_lines": plain}.items():
-        cpu, p99 = map(min, zip(*(run(read) for _ in range(min(rounds, 3))), strict=True))
-        tracemalloc.start()
-        run(read)
-        rows.append([name, cpu, p99, round(tracemalloc.get_traced_memory()[1] / STREAMS / 1024)])
-        tracemalloc.stop()
-    header = ["Client", "CPU µs per event", "p99 ms from send to yield", "Peak KiB per stream"]
-    table(f"{STREAMS} live streams on threads, 50 events a second each", header, rows)
