@@ -16,6 +16,7 @@ from .._core.sources import Source
 from .._core.stream import Stream
 from .._formats.lines import MAX_EVENT_SIZE, LineParser, Parser
 from .._formats.sse import SseEvent
+from .._http.attempt import in_flight
 from .._http.body import body_of
 from .._http.socket_guard import guard_of, is_response, raw_of
 from .._http.status import raise_for_status
@@ -126,7 +127,9 @@ def max_event_size(options: Mapping[str, Any]) -> int | None:
 def checked_body(response: Any, options: Mapping[str, Any]) -> Source[bytes]:
     """Take over a response, and raise `HTTPStatusError` unless its status is 2xx."""
     body = body_of(response)
-    tokens = guard_of(raw_of(response)).token, options.get("cancel")
+    attempt = in_flight.get()  # A sender or a connect function may be abandoned during this.
+    abandoned = None if attempt is None else attempt.abandoned
+    tokens = guard_of(raw_of(response)).token, options.get("cancel"), abandoned
     raise_for_status(body, options.get("total_timeout"), *tokens)
     return body
 

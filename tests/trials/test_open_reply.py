@@ -19,7 +19,7 @@ from syncstream import (
 )
 from syncstream.testing import Script, ScriptedServer, cut, pause, stall, wait_for
 
-from ..support import PATIENCE, chunk, eventually, saw_disconnect, say, sse
+from ..support import PATIENCE, TICK, chunk, eventually, saw_disconnect, say, sse
 from . import isolated, size
 from .census import quick_session, sockets_and_threads
 from .test_process import run
@@ -38,6 +38,7 @@ FATES = {
     "refused": lambda *_: Script("no", status=400),
     "overloaded": lambda *_: Script(ROLE, sse({"error": {"type": "overloaded_error"}}), stall()),
     "no-headers": lambda *_: Script(before=stall()),
+    "no-error-body": lambda *_: Script(stall(), status=503),
     "cut-before": lambda *_: Script(ROLE, cut(reset=True)),
     "cut-after": lambda first, _: Script(first, cut()),
     "stall-before": lambda *_: Script(ROLE, stall()),
@@ -95,7 +96,7 @@ def one_call(url, seed):
     timer.join()
     expected = words_of(words[0].partition(".")[0]) if words else ["something"]
     assert words == (expected if ending == "whole" else expected[: len(words)]), seed
-    assert eventually(lambda: not threads_of_attempts()), seed
+    assert eventually(lambda: not threads_of_attempts(), 30 * TICK), seed
     assert all(response.raw.closed for response in responses), seed
     assert not any(sent_late), seed
     session.close()
