@@ -4,94 +4,75 @@ For a server of your own, `wsgi` and `asgi` are the applications.
 """
 
 import json
+import logging
 import os
 import secrets
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import suppress
 
-import django
-import requests
-import upstream
+import chat
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 from django.core.handlers.asgi import ASGIRequest
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
-from django.db import connection, models
 from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
 from django.urls import path
-from django.views.decorators.http import require_POST
+from django.views import View
+from django.views.decorators.http import require_safe
 
-from syncstream import SSE_HEADERS, relay
-
-DATABASE = os.environ.get("CHAT_DB", "django-chat.sqlite3")
+logging.basicConfig()  # Without DEBUG, Django would not print the error behind a 500.
 settings.configure(
-    ALLOWED_HOSTS=["127.0.0.1", "localhost"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": DATABASE}},
-    ROOT_URLCONF=__name__,
-    SECRET_KEY=secrets.token_hex(),
+    ALLOWED_HOSTS=["127.0.0.1", "localhost"], ROOT_URLCONF=__name__, SECRET_KEY=secrets.token_hex()
 )
-django.setup()
 
 
-class Answer(models.Model):
-    id = models.AutoField(primary_key=True)
-    prompt = models.TextField()
-    text = models.TextField()
-    status = models.TextField()
-    client = models.TextField()
-
-    class Meta:
-        app_label = "chat"
-
-
+@require_safe
 def page(request):
-    return HttpResponse(Path(__file__).with_name("page.html").read_bytes())
+    response = HttpResponse(chat.PAGE, headers=chat.PRIVATE)
+    visitor = chat.welcome(request.COOKIES.get("visitor"))
+    response.set_cookie("visitor", visitor, secure=request.is_secure(), **chat.COOKIE)
+    return response
 
 
-@require_POST
-def chat(request):
-    try:
-        # Another site's form cannot send this content type.
-        body = json.loads(request.body) if request.content_type == "application/json" else None
-    except ValueError:
+class ConversationView(View):
+    def dispatch(self, request, **arguments):
+        try:
+            self.conversation = chat.Conversation(request.COOKIES.get("visitor"))
+            return super().dispatch(request, **arguments)
+        except chat.Refused as error:
+            return JsonResponse({"error": str(error)}, status=error.status)
+
+
+class Turns(ConversationView):
+    def get(self, request):
+        return JsonResponse({"turns": self.conversation.turns()}, headers=chat.PRIVATE)
+
+    def post(self, request):
         body = None
-    prompt = body.get("prompt") if isinstance(body, dict) else None
-    if not isinstance(prompt, str):
-        return JsonResponse({"error": 'Send {"prompt": "..."}.'}, status=400)
-    try:
-        reply = upstream.ask(prompt)
-    except requests.RequestException as error:
-        refusal, status = upstream.refusal(error)
-        return JsonResponse(refusal, status=status)
-
-    def save(error):
-        row = upstream.record(prompt, reply, error)
-        Answer.objects.create(**row, client=request.META["REMOTE_ADDR"])
-
-    events = relay(reply, on_end=save)
-    is_asgi = isinstance(request, ASGIRequest)
-    return StreamingHttpResponse(aiter(events) if is_asgi else events, headers=SSE_HEADERS)
+        if request.content_type == "application/json":  # Another site's form cannot send this.
+            with suppress(ValueError):
+                body = json.loads(request.body)
+        return JsonResponse({"id": self.conversation.ask(body)})
 
 
-def history(request):
-    rows = Answer.objects.order_by("id").values("prompt", "text", "status", "client")
-    return JsonResponse({"answers": list(rows)})
+class Turn(ConversationView):
+    def get(self, request, id):
+        body = self.conversation.follow(id, request.headers.get("Last-Event-ID"))
+        if body is None:
+            return HttpResponse(status=204)  # This tells an EventSource not to try again.
+        is_asgi = isinstance(request, ASGIRequest)
+        return StreamingHttpResponse(aiter(body) if is_asgi else body, headers=body.headers)
+
+    def delete(self, request, id):
+        self.conversation.stop(id)
+        return HttpResponse(status=204)
 
 
-def create_table():
-    """A real project has a migration for this."""
-    if Answer._meta.db_table not in connection.introspection.table_names():
-        with connection.schema_editor() as editor:
-            editor.create_model(Answer)
-    connection.close()
-
-
-# On a thread, as an ASGI server may import this module inside its event loop.
-with ThreadPoolExecutor() as pool:
-    pool.submit(create_table).result()
-
-urlpatterns = [path("", page), path("chat", chat), path("history", history)]
+urlpatterns = [
+    path("", page),
+    path("turns", Turns.as_view()),
+    path("turns/<id>", Turn.as_view()),
+]
 wsgi, asgi = get_wsgi_application(), get_asgi_application()
 
 if __name__ == "__main__":

@@ -1,52 +1,53 @@
 """python examples/chat/flask_app.py, then open http://127.0.0.1:8000"""
 
 import os
-import sqlite3
-from contextlib import closing
 
-import requests
-import upstream
-from flask import Flask, Response, request, send_file
-
-from syncstream import SSE_HEADERS, relay
+import chat
+from flask import Flask, Response, request
 
 app = Flask(__name__)
+app.config["MAX_CONTENT_LENGTH"] = 1_000_000
 
 
-def sql(statement, values=()):
-    with closing(sqlite3.connect(os.environ.get("CHAT_DB", "flask-chat.sqlite3"))) as db, db:
-        db.row_factory = sqlite3.Row
-        return [dict(row) for row in db.execute(statement, values)]
+def conversation():
+    return chat.Conversation(request.cookies.get("visitor"))
 
 
-sql("CREATE TABLE IF NOT EXISTS answer (prompt, text, status, client)")
+@app.errorhandler(chat.Refused)
+def refused(error):
+    return {"error": str(error)}, error.status
 
 
 @app.get("/")
 def page():
-    return send_file("page.html")
+    response = Response(chat.PAGE, headers=chat.PRIVATE)
+    visitor = chat.welcome(request.cookies.get("visitor"))
+    response.set_cookie("visitor", visitor, secure=request.is_secure, **chat.COOKIE)
+    return response
 
 
-@app.post("/chat")
-def chat():
-    prompt = request.json.get("prompt") if isinstance(request.json, dict) else None
-    if not isinstance(prompt, str):
-        return {"error": 'Send {"prompt": "..."}.'}, 400
-    try:
-        reply = upstream.ask(prompt)
-    except requests.RequestException as error:
-        return upstream.refusal(error)
-
-    def save(error):
-        row = upstream.record(prompt, reply, error) | {"client": request.remote_addr}
-        sql("INSERT INTO answer VALUES (:prompt, :text, :status, :client)", row)
-
-    return Response(relay(reply, on_end=save), headers=SSE_HEADERS)
+@app.get("/turns")
+def turns():
+    return {"turns": conversation().turns()}, chat.PRIVATE
 
 
-@app.get("/history")
-def history():
-    return {"answers": sql("SELECT * FROM answer ORDER BY rowid")}
+@app.post("/turns")
+def ask():
+    return {"id": conversation().ask(request.get_json(silent=True))}
+
+
+@app.get("/turns/<id>")
+def follow(id):
+    body = conversation().follow(id, request.headers.get("Last-Event-ID"))
+    if body is None:
+        return "", 204  # This tells an EventSource not to try again.
+    return Response(body, headers=body.headers)
+
+
+@app.delete("/turns/<id>")
+def stop(id):
+    conversation().stop(id)
+    return "", 204
 
 
 if __name__ == "__main__":

@@ -5,57 +5,60 @@ Without it, a scripted server in this process plays the model.
 """
 
 import functools
-import logging
+import json
 import os
 
-from syncstream import HTTPStatusError, StreamCancelled, open_stream, openai_chat_stream
-from syncstream.testing import Script, ScriptedServer, chat_script, cut
+from syncstream import open_reply, open_stream, openai_chat_stream
+from syncstream.testing import Script, ScriptedServer, chat_script, cut, stall
+
+TIMEOUT = float(os.environ.get("CHAT_TIMEOUT", "30"))  # seconds of silence that count as a stall
+
+
+def ask(messages, cancel):
+    """Return the reply once it has begun, after one retry if need be."""
+    body = {"model": os.environ.get("CHAT_MODEL", "default"), "messages": messages, "stream": True}
+    headers = {"Authorization": f"Bearer {os.environ.get('API_KEY', 'none')}"}
+    url = os.environ.get("CHAT_URL") or _scripted_url()
+    return open_reply(
+        lambda: openai_chat_stream(open_stream("POST", url, json=body, headers=headers)),
+        max_retries=1,
+        first_event_timeout=TIMEOUT,
+        idle_timeout=TIMEOUT,
+        total_timeout=600,
+        cancel=cancel,
+    )
+
+
+# The rest is the stand-in for a model, which your own app does not need.
 
 ANSWER = (
     "This answer comes from a scripted server, a word at a time, through the same code that would "
-    "relay a real model. Press Stop, and the connection upstream closes, so that nobody pays for "
-    "words that nobody reads.\n\nSend “busy” to see an HTTP 429, or “cut” to see an answer that "
-    "breaks off. Either way, what had arrived is saved."
+    "relay a real model. Reload the page, and it carries on. Press Stop, and the connection "
+    "upstream closes, so that nobody pays for words that nobody reads.\n\n"
+    "Send “busy”, “cut”, “stall”, “limit” or “filter” to see what else can happen to an answer."
 )
 
 
+@functools.cache
+def _scripted_url():
+    # It starts on first use, so that under gunicorn --preload each worker has its own.
+    return ScriptedServer(_play).url
+
+
 def _play(request):
+    def finish(reason):
+        event = {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
+        return f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n"
+
     prompt = request.json()["messages"][-1]["content"].strip().lower()
+    endings = {
+        "cut": cut(),
+        "stall": stall(),
+        "limit": finish("length"),
+        "filter": finish("content_filter"),
+    }
     if prompt == "busy":
         return Script('{"error": "rate limited"}', status=429)
-    if prompt == "cut":
-        return chat_script("This answer will break off in the", every=0.06, then=cut())
+    if prompt in endings:
+        return chat_script("This answer gets as far as the", every=0.06, then=endings[prompt])
     return chat_script(ANSWER, every=0.06)
-
-
-@functools.cache
-def _url():
-    # On first use, so that under gunicorn --preload each worker starts its own.
-    return os.environ.get("CHAT_URL") or ScriptedServer(_play).url
-
-
-def ask(prompt):
-    """Return the reply. A refusal raises here, while the view can still choose its status."""
-    messages = [{"role": "user", "content": prompt}]
-    body = {"model": os.environ.get("CHAT_MODEL", "default"), "messages": messages, "stream": True}
-    headers = {"Authorization": f"Bearer {os.environ.get('API_KEY', 'none')}"}
-    response = open_stream("POST", _url(), json=body, headers=headers, response_timeout=120)
-    return openai_chat_stream(response)
-
-
-def refusal(error):
-    """Return a body and a status for the browser. The details may be private: log them."""
-    logging.getLogger(__name__).warning("upstream refused: %s", error)
-    if isinstance(error, HTTPStatusError) and error.status_code == 429:
-        return {"error": "The model is busy. Try again in a moment."}, 429
-    return {"error": "The model could not be reached."}, 502
-
-
-def record(prompt, reply, error):
-    """Return what to save of an answer, whole or not."""
-    choices = reply.snapshot()["choices"]
-    status = (
-        "done" if error is None else "stopped" if isinstance(error, StreamCancelled) else "failed"
-    )
-    text = choices[0]["message"]["content"] if choices else None
-    return {"prompt": prompt, "text": text if isinstance(text, str) else "", "status": status}

@@ -27,6 +27,11 @@ def program(name):
     return path or pytest.skip(f"{name} is not installed")
 
 
+def log_of(binary, folder):
+    """Return the file to which `running` sends a program's output."""
+    return folder / f"{Path(binary).name}.log"
+
+
 @contextmanager
 def running(command, ready_url, folder, **env):
     """Run a program in a process group of its own, from when `ready_url` answers."""
@@ -35,7 +40,7 @@ def running(command, ready_url, folder, **env):
         with suppress(requests.ConnectionError):
             return process.poll() is not None or requests.get(ready_url, timeout=60).ok
 
-    log = folder / f"{Path(command[0]).name}.log"
+    log = log_of(command[0], folder)
     with log.open("w") as output:
         process = subprocess.Popen(
             list(map(str, command)),
