@@ -1,5 +1,9 @@
 """Server-Sent Events, NDJSON and LLM replies over requests, with no event loop."""
 
+# ruff: noqa: F405 (type checkers see some of the names in __all__ through a star import)
+
+import typing as _typing
+
 from ._core.cancel import CancelToken, arm_pre_response_timeout
 from ._core.defaults import (
     get_openai_stream_first_event_timeout,
@@ -36,34 +40,24 @@ from ._http.foreign import abort
 from ._http.open import open_stream
 from ._readers.iterables import collect, iterate_with_idle_timeout, iterate_with_terminal_grace
 from ._readers.plain import lines_of, ndjson_stream, sse_stream
-from ._relay.body import Relay, relay
-from ._relay.protocols import SSE_HEADERS
-from ._replies.answer import Answer
-from ._replies.formats import (
-    accumulate_anthropic_message,
-    accumulate_openai_tool_calls,
-    anthropic_stream,
-    bedrock_stream,
-    gemini_interactions_stream,
-    gemini_stream,
-    ollama_stream,
-    openai_chat_stream,
-    openai_responses_stream,
-)
-from ._replies.open_reply import open_reply
-from ._replies.providers.anthropic import AnthropicAccumulator, AnthropicMessage
-from ._replies.providers.bedrock import BedrockAccumulator, BedrockResponse
-from ._replies.providers.delta import Delta
-from ._replies.providers.gemini import GeminiAccumulator, GeminiResponse
-from ._replies.providers.gemini_interactions import GeminiInteraction, GeminiInteractionsAccumulator
-from ._replies.providers.ollama import OllamaAccumulator, OllamaResponse
-from ._replies.providers.openai_chat import OpenAIChatAccumulator
-from ._replies.providers.openai_chat_types import ChatCompletion, ToolCall
-from ._replies.providers.openai_responses import OpenAIResponsesAccumulator
-from ._replies.providers.openai_responses_types import OpenAIResponse
-from ._replies.providers.turn import Call, Usage
-from ._replies.reply import Reply
 from ._version import __version__
+
+if _typing.TYPE_CHECKING:
+    from ._on_first_use import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load replies and the relay when they are first used, since that doubles the import."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from . import _on_first_use
+
+        value = globals()[name] = getattr(_on_first_use, name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "SSE_HEADERS",
