@@ -143,6 +143,14 @@ def test_native_ends_a_failure_with_an_error_that_names_only_its_class(name):
         assert (b"private" in body, b"[DONE]" in body) == (False, False)
 
 
+@pytest.mark.parametrize("name", ["openai-chat", "openai-responses", "anthropic"])
+def test_native_runs_on_end_before_it_sends_the_providers_last_event(name):
+    sample, sent = SAMPLES[name], []
+    sent += relay(sample.read(sample.whole), protocol="native", on_end=sent.append)
+    assert sent[-2] is None
+    assert [event.data for event in events(sent[-1:])] == [events([sample.whole])[-1].data]
+
+
 def test_geminis_keepalive_is_a_blank_line(serve):
     body = relay(SAMPLES["gemini"].read(get(serve(stall()))), protocol="native", keepalive=TICK)
     assert next(body) == b"\n"

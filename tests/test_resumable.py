@@ -2,13 +2,16 @@
 
 import asyncio
 import queue
+import sys
 import threading
 import time
+from unittest import mock
 
 import pytest
 
 from syncstream import (
     EventTooLarge,
+    IncompleteStream,
     SseEvent,
     StreamCancelled,
     openai_chat_stream,
@@ -73,6 +76,53 @@ def test_every_event_has_an_id_to_resume_from(workers, protocol):
     body = there.follow(id)
     assert ("x-vercel-ai-ui-message-stream" in body.headers) is (protocol == "ai-sdk")
     body.close()
+
+
+@pytest.mark.parametrize("name", ["openai-responses", "anthropic"])
+def test_native_stream_sends_the_providers_last_event_again(workers, name):
+    (here, there), sample = workers(), SAMPLES[name]
+    id = here.start(sample.read(sample.whole), protocol="native")
+    *_, last = following(there, id)
+    assert list(following(there, id, last_event_id=last.id)) == [last]
+
+
+def test_native_gemini_stream_has_no_ids_since_its_sdk_fails_on_them(workers):
+    (here, there), sample = workers(), SAMPLES["gemini"]
+    id = here.start(sample.read(sample.whole), protocol="native")
+    assert b"".join(there.follow(id)) == sample.whole
+
+
+@pytest.mark.parametrize("culprit", ["source", "on_end"])
+def test_followers_get_an_ending_even_after_system_exit(workers, culprit):
+    ends, (here, there) = [], workers()
+
+    def source():
+        yield "a"
+        if culprit == "source":
+            sys.exit()
+
+    id = here.start(source(), on_end=lambda error: sys.exit(ends.append(error)))
+    assert data(following(there, id)) == ["a", '{"error":"IncompleteStream"}']
+    assert [type(end) for end in ends] == [IncompleteStream if culprit == "source" else type(None)]
+
+
+def test_stream_that_cannot_start_closes_its_source(workers, serve):
+    server, ends, (here, _) = serve(stall()), [], workers()
+    source = sse_stream(get(server))
+    interrupted = mock.patch("threading.Thread.start", side_effect=KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt) as _kept_alive, interrupted:
+        here.start(source, on_end=ends.append)
+    assert ([type(end) for end in ends], saw_disconnect(server)) == ([IncompleteStream], True)
+
+
+def test_brief_visits_count_as_following(workers, serve):
+    ends, (here, _) = [], workers(unwatched_timeout=20 * TICK)
+    id = here.start(sse_stream(get(serve(stall()))), on_end=ends.append)
+    for _ in range(15):
+        here.follow(id).close()
+        time.sleep(2 * TICK)
+    assert ends == []
+    here.cancel(id)
 
 
 def test_events_own_id_gives_way_to_ours(workers):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import logging
+import os
 import sys
 import threading
 import traceback
@@ -87,6 +88,7 @@ class Relay(Iterator[bytes]):
         self._keepalive = keepalive or NEVER
         self._on_end = on_end
         self._left = False
+        self._pid = os.getpid()
         # Flask's request is gone by the first next(). These are two copies, since a context cannot
         # be entered twice, and close() may come from another thread in the middle of a read.
         self._read_context = contextvars.copy_context()
@@ -136,7 +138,9 @@ class Relay(Iterator[bytes]):
             self._end(self._flow.failure)
 
     def __del__(self) -> None:
-        if hasattr(self, "_ending") and not self._ending.locked() and not sys.is_finalizing():
+        if not hasattr(self, "_ending") or self._ending.locked() or sys.is_finalizing():
+            return
+        if self._pid == os.getpid():  # A forked child's copy must not run `on_end` a second time.
             # A framework dropped the body unclosed. User code is not safe to run in a finalizer.
             start_thread("relay", self.close)
 
@@ -144,7 +148,10 @@ class Relay(Iterator[bytes]):
         """Return whether this call was the one to end the body."""
         if not self._ending.acquire(False):
             return False
-        self._flow.close()
+        try:
+            self._flow.close()
+        except Exception:
+            log.warning("closing a relay's source failed", exc_info=True)
         if self._on_end is not None:
             try:
                 self._end_context.run(self._on_end, error)

@@ -80,7 +80,7 @@ class Outflow:
     def close(self) -> None:
         """A reply is closed before the generator that yielded it, which is never resumed."""
         waiting = [item for item in self._pending.copy() if isinstance(item, Reply)]
-        close_all(self._reply, *waiting, self._outer)
+        close_all(self._reply, *waiting, self._outer or self._source)
 
     def _step(self, until: float, pieces: list[bytes]) -> bool | Quiet:
         """Read or encode something. Return false once the source is over."""

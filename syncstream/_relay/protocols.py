@@ -52,6 +52,11 @@ class Protocol:
     def failure(self, name: str) -> bytes:
         raise NotImplementedError
 
+    def numbered(self, events: bytes, first: int) -> bytes:
+        """Give each event an id. It goes last, so that it replaces any id of the event's own."""
+        each = enumerate(events.split(b"\n\n")[:-1], first)
+        return b"".join(b"%b\nid: %d\n\n" % (event, number) for number, event in each)
+
 
 def protocol_named(name: str, format: str | None) -> Protocol:
     """`format` is that of the source, if the source is one reply."""
@@ -223,18 +228,22 @@ _TYPE_FIELDS = {
     "anthropic": "type",
     "gemini-interactions": "event_type",
 }
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 
 
 class Native(Protocol):
     """For a proxy in front of the provider's own SDK."""
 
     reads_events = True
+    # Once it has seen an id, OpenAI's SDK takes any spare blank line for an event, and fails on it.
+    keepalive = b": keep-alive\n"
 
     def __init__(self, format: str) -> None:
         self._format = format
         self._type_field = _TYPE_FIELDS.get(format)  # It names the events, if they have names.
         self._owes_done = format in ("openai-chat", "gemini-interactions")
         self._owes_stop = format == "anthropic"
+        self._held = b""  # An event that says the reply is whole is kept for the ending.
         if format == "gemini":
             self.keepalive = b"\n"  # Its SDK fails on a comment, and on any field but data.
 
@@ -251,16 +260,27 @@ class Native(Protocol):
         if self._type_field and name == "message" and isinstance(event := payload_of(item), dict):
             name = str(event.get(self._type_field) or name)  # Anthropic's SDK skips unnamed events.
         self._owes_stop &= name != "message_stop"
-        return encode_sse(SseEvent(item.data, name))
+        events, self._held = self._held + encode_sse(SseEvent(item.data, name)), b""
+        if name in _LAST_EVENTS:
+            events, self._held = b"", events
+        return events
 
     def success(self) -> bytes:
         stop = _event({"type": "message_stop"}, "message_stop") if self._owes_stop else b""
-        return stop + (encode_sse(SseEvent(DONE)) if self._owes_done else b"")
+        done = SseEvent(DONE, "done" if self._format == "gemini-interactions" else "message")
+        return self._held + stop + (encode_sse(done) if self._owes_done else b"")
+
+    def numbered(self, events: bytes, first: int) -> bytes:
+        return events if self._format == "gemini" else super().numbered(events, first)
 
     def failure(self, name: str) -> bytes:
-        return _event(
-            _NATIVE_ERRORS[self._format](name), "error" if self._type_field else "message"
-        )
+        error = _NATIVE_ERRORS[self._format](name)
+        event = _event(error, "error" if self._type_field else "message")
+        if self._format == "gemini-interactions":
+            # Its SDK yields an error like any other event, and then ends as if the reply were
+            # whole. It raises only for an event whose type it cannot look up.
+            event += _event({**error, "event_type": ["error"]}, "error")
+        return event
 
 
 def _event(payload: object, name: str = "message", *, strict: bool = False) -> bytes:

@@ -11,7 +11,6 @@ from .._core.threads import ThreadSource
 from .._errors import IncompleteStream
 from .._relay.protocols import protocol_named
 from ._store import LEASE, About, Entry, Store
-from ._writer import with_id
 
 _LONGEST_WAIT = 1.0  # seconds between looks at whether the writer is alive, or the client has left
 
@@ -79,8 +78,8 @@ class Follower:
         """A failure to follow keeps the client's place, so that asking again loses nothing."""
         if self._ending is not None:
             return self._ending
-        event = self.protocol.failure(type(failure).__name__)
-        return with_id(event.rstrip(b"\n"), self._sent)
+        events = self.protocol.failure(type(failure).__name__).split(b"\n\n")[:-1]
+        return b"".join(self.protocol.numbered(event + b"\n\n", self._sent) for event in events)
 
     def halt(self, cause: Exception) -> None:
         if self.failure is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from bisect import bisect_right
@@ -68,6 +69,10 @@ class Store(ABC):
     def is_alive(self, id: str) -> bool:
         """Return whether a stream may yet get more entries."""
 
+    def discard(self, id: str) -> None:
+        """Drop a stream that failed to start, unless it will expire by itself."""
+        return
+
     # The rest carry signals between workers, so a store within one process has no use for them.
 
     def beat(self, id: str) -> Pulse:
@@ -89,7 +94,8 @@ class MemoryStore(Store):
         self._logs[id] = _Log(id, about, self._logs)
 
     def append(self, id: str, entry: Entry) -> bool:
-        log = self._logs[id]
+        if (log := self._log(id)) is None:
+            return False
         with log.grown:
             log.entries.append(entry)
             log.grown.notify_all()
@@ -99,13 +105,13 @@ class MemoryStore(Store):
         return True
 
     def find(self, id: str) -> tuple[About, Entry | None] | None:
-        log = self._logs.get(id)
+        log = self._log(id)
         if log is None or log.expires_at <= monotonic():
             return None
         return log.about, log.entries[-1] if log.entries else None
 
     def read(self, id: str, after: int, wait: float) -> list[Entry]:
-        if (log := self._logs.get(id)) is None:
+        if (log := self._log(id)) is None:
             return []
         entries = log.entries
         with log.grown:
@@ -114,7 +120,15 @@ class MemoryStore(Store):
             return entries[start : start + ENTRIES_IN_A_READ]
 
     def is_alive(self, id: str) -> bool:
-        return id in self._logs
+        return self._log(id) is not None
+
+    def discard(self, id: str) -> None:
+        self._logs.pop(id, None)
+
+    def _log(self, id: str) -> _Log | None:
+        """A forked child ignores its copies, which have no writer and may be locked for ever."""
+        log = self._logs.get(id)
+        return log if log is not None and log.pid == os.getpid() else None
 
 
 class _Log(Alarm):
@@ -122,6 +136,7 @@ class _Log(Alarm):
 
     def __init__(self, id: str, about: About, home: dict[str, _Log]) -> None:
         self.about = about
+        self.pid = os.getpid()
         self.entries: list[Entry] = []
         self.grown = threading.Condition()  # It guards `entries`.
         self.expires_at = NEVER

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import secrets
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from .._relay.protocols import ProtocolName
 from ._follower import Follower
 from ._redis import RedisStore
 from ._store import About, Entry, MemoryStore
-from ._writer import Writer
+from ._writer import Writer, interrupted_by
 
 _STREAM_ID = re.compile(r"[\w-]{22}", re.A)
 _EVENT_ID = re.compile(r"\d{1,15}", re.A)
@@ -68,14 +69,17 @@ class ResumableStreams:
         check_on_end(on_end)
         outflow = Outflow(source, protocol)
         id, body = secrets.token_urlsafe(16), Relay(outflow, None, on_end)
-        writer = Writer(self._store, id, body, self._max_size, self._unwatched_timeout)
+        writer = Writer(
+            self._store, id, body, outflow.protocol, self._max_size, self._unwatched_timeout
+        )
         try:
             self._store.create(id, About(protocol, outflow.format, self._unwatched_timeout))
             self._writers[id] = writer
-            writer.start(partial(self._writers.pop, id))
-        except Exception as error:
+            writer.start(partial(self._writers.pop, id, None))
+        except BaseException as error:  # Nobody has the id, so nobody else could stop the stream.
             self._writers.pop(id, None)
-            body.fail(error)
+            self._store.discard(id)
+            body.fail(error if isinstance(error, Exception) else interrupted_by(error))
             body.close()
             raise
         return id
@@ -93,22 +97,27 @@ class ResumableStreams:
         about, latest = self._find(stream_id)
         after = _event_number(last_event_id, 0 if latest is None else latest.last)
         follower = Follower(self._store, stream_id, about, after, latest)
-        if (writer := self._writers.get(stream_id)) is None:
+        if (writer := self._writer_of(stream_id)) is None:
             return Relay(follower, keepalive, None)
-        writer.followers.add(follower)
-        return Relay(follower, keepalive, lambda _: writer.followers.discard(follower))
+        writer.add_follower(follower)
+        return Relay(follower, keepalive, lambda _: writer.remove_follower(follower))
 
     def cancel(self, stream_id: str) -> None:
         """Stop a stream from any worker. Its followers get the failure ending.
 
         This does nothing to one that has ended. Raises `UnknownStream` as `follow` does.
         """
-        if isinstance(stream_id, str) and (writer := self._writers.get(stream_id)) is not None:
+        if (writer := self._writer_of(stream_id)) is not None:
             writer.cancel("the stream was cancelled")
             return
         _, latest = self._find(stream_id)
         if latest is None or not latest.is_ending:
             self._store.ask_to_cancel(stream_id)
+
+    def _writer_of(self, id: object) -> Writer | None:
+        """Return a stream's writer if it runs here. A forked child has only a lifeless copy."""
+        writer = self._writers.get(id) if isinstance(id, str) else None
+        return writer if writer is not None and writer.pid == os.getpid() else None
 
     def _find(self, id: object) -> tuple[About, Entry | None]:
         found = self._store.find(id) if isinstance(id, str) and _STREAM_ID.fullmatch(id) else None

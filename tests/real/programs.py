@@ -5,11 +5,13 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 import requests
+from werkzeug.serving import make_server
 
 from ..support import eventually
 
@@ -98,3 +100,14 @@ def redis_server(folder):
             yield f"redis://127.0.0.1:{port}", process
         finally:
             process.kill()
+
+
+@contextmanager
+def wsgi_server(app):
+    """Yield the URL at which threads of this process serve a WSGI app."""
+    server = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{server.port}"
+    finally:
+        server.shutdown()
