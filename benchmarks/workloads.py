@@ -3,6 +3,8 @@
 import functools
 import json
 import random
+import struct
+from zlib import crc32
 
 WORDS = {
     "ascii": [
@@ -41,6 +43,16 @@ def dumps(value):
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def _rows(words):
+    """Return a JSON document, cut into as many pieces as there are words, of about 4 characters."""
+    rows = [
+        {"id": at, "name": "".join(words[at : at + 3]), "tags": words[at : at + 2], "score": at / 8}
+        for at in range(0, len(words), 20)
+    ]
+    text, count = dumps({"rows": rows}), len(words)
+    return [text[len(text) * at // count : len(text) * (at + 1) // count] for at in range(count)]
+
+
 def _openai(words):
     def chunk(delta, finish=None):
         return "data: " + dumps(
@@ -67,13 +79,23 @@ def _named(kind, **fields):
     return f"event: {kind}\ndata: {dumps({'type': kind, **fields})}"
 
 
-def _anthropic(words):
+def _text_block(words):
+    yield {"type": "text", "text": ""}
+    yield from ({"type": "text_delta", "text": word} for word in words)
+
+
+def _call_block(words):
+    yield {"type": "tool_use", "id": "toolu_1", "name": "save", "input": {}}
+    yield from ({"type": "input_json_delta", "partial_json": piece} for piece in _rows(words))
+
+
+def _anthropic(words, block=_text_block):
+    opening, *deltas = block(words)
     usage = {"input_tokens": 9, "output_tokens": 1}
     message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": []}
     yield _named("message_start", message=message | {"usage": usage})
-    yield _named("content_block_start", index=0, content_block={"type": "text", "text": ""})
-    for word in words:
-        yield _named("content_block_delta", index=0, delta={"type": "text_delta", "text": word})
+    yield _named("content_block_start", index=0, content_block=opening)
+    yield from (_named("content_block_delta", index=0, delta=delta) for delta in deltas)
     yield _named("content_block_stop", index=0)
     yield _named("message_delta", delta={"stop_reason": "end_turn"}, usage=usage)
     yield _named("message_stop")
@@ -116,9 +138,35 @@ def _ollama(words):
         )
 
 
+def _frame(kind, **fields):
+    """Return one of Bedrock's events, with the headers and the padding that it sends."""
+    named = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
+    headers = b"".join(
+        struct.pack(f">B{len(name)}sBH", len(name), name.encode(), 7, len(value)) + value.encode()
+        for name, value in named.items()
+    )
+    payload = dumps(fields | {"p": "abcdefghijklmnopqrstuvwxyz"}).encode()
+    frame = b""
+    for part in struct.pack(">II", 16 + len(headers + payload), len(headers)), headers + payload:
+        frame += part
+        frame += struct.pack(">I", crc32(frame))
+    return frame
+
+
+def _bedrock(words):
+    yield _frame("messageStart", role="assistant")
+    for word in words:
+        yield _frame("contentBlockDelta", contentBlockIndex=0, delta={"text": word})
+    yield _frame("contentBlockStop", contentBlockIndex=0)
+    yield _frame("messageStop", stopReason="end_turn")
+    yield _frame("metadata", usage={"inputTokens": 9, "outputTokens": len(words)})
+
+
 SHAPES = {
     "openai": _openai,
+    "openai-json": lambda words: _openai(_rows(words)),
     "anthropic": _anthropic,
+    "anthropic-call": lambda words: _anthropic(words, _call_block),
     "feed": _feed,
     "responses": _responses,
     "gemini": _gemini,
@@ -132,6 +180,8 @@ def events(shape, text, ending, count):
     if shape == "huge":
         return [b"data: " + b"x" * count + b"\n\n"]
     words = [" " + word for word in random.Random(1).choices(WORDS[text], k=count)]
+    if shape == "bedrock":
+        return list(_bedrock(words))
     newline = {"lf": "\n", "crlf": "\r\n"}[ending]
     end = "\n" if shape == "ollama" else "\n\n"
     return [(event + end).replace("\n", newline).encode() for event in SHAPES[shape](words)]
