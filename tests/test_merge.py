@@ -3,7 +3,6 @@
 import itertools
 import signal
 import threading
-import time
 
 import pytest
 
@@ -131,7 +130,8 @@ def test_members_take_turns_and_little_is_read_ahead():
         next(merged)
         for _ in range(100):
             assert merged.poll(PATIENCE)
-    assert all(next(counter) <= 2 for counter in counters)
+    # If one thread starts late, the other has one item delivered, one queued and one on order.
+    assert all(next(counter) <= 3 for counter in counters)
     keys = [key for key, _ in merge_streams([sse_stream(A * 50), sse_stream(B * 50)])]
     assert keys == [0, 1] * 50
 
@@ -177,13 +177,13 @@ def test_an_error_in_on_error_ends_the_merge(serve):
 
 def test_a_slow_loop_does_not_time_out_a_member_whose_item_has_arrived(line):
     go, sent = threading.Event(), threading.Event()
-    steps = A, wait_for(go), PING, B, sets(sent), stall()
+    steps = A, wait_for(go), *line.backlog(PING, B), sets(sent), stall()
     member = events_of(line, *steps, idle_timeout=2 * TICK, first_event_timeout=None)
     with merge_streams([member]) as merged:
         next(merged)
         go.set()
         assert sent.wait(PATIENCE)
-        time.sleep(3 * TICK)
+        line.settle(3 * TICK)
         assert next(merged)[1].data == "b"
 
 

@@ -130,12 +130,12 @@ def test_the_time_between_false_polls_counts(line):
 @pytest.mark.parametrize("pings", [0, 3, 100])
 def test_a_limit_that_passed_between_calls_is_judged_after_reading(line, then, pings):
     go, sent = threading.Event(), threading.Event()
-    steps = wait_for(go), *[PING] * pings, A, sets(sent), stall()
+    steps = wait_for(go), *line.backlog(*[PING] * pings, A), sets(sent), stall()
     with events_of(line, *steps, idle_timeout=2 * TICK) as events:
         assert not events.poll()
         go.set()
         assert sent.wait(PATIENCE)
-        time.sleep(3 * TICK)
+        line.settle(3 * TICK)
         assert then == "next" or events.poll()
         assert next(events).data == "a"
 

@@ -122,6 +122,8 @@ def text_of(message):
 @pytest.mark.parametrize(("order", "holder", "fault"), list(cases()))
 def test_the_outcome_does_not_depend_on_the_stacking(serve, order, holder, fault):
     step, options, expected = FAULTS[fault]
+    if fault == "total" and order[0] in ("subscription", "foreign"):
+        options = {"total_timeout": 20 * TICK}  # These connect inside the total, on a thread.
     server, token = serve(HALF, step), CancelToken()
     top, reply = stack(server, order, holder, {**options, "cancel": token})
     next(top)

@@ -1,6 +1,7 @@
 """Serving the same steps over each transport and in each encoding."""
 
 import threading
+import time
 import zlib
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +10,7 @@ import pytest
 
 from syncstream.testing import Script
 
-from .support import URLLIB3_FUTURE
+from .support import TICK, URLLIB3_FUTURE
 
 
 def encoded(encoding, *steps):
@@ -58,6 +59,18 @@ class Line:
 
     def serve(self, *steps):
         return self._serve(encoded(self._encoding, *steps))
+
+    def backlog(self, *chunks):
+        """Return steps whose bytes a reader finds at once when it comes back after `settle()`.
+
+        A thread has just one read waiting. Each further one needs a turn of the scheduler, which a
+        busy machine may not give it in time.
+        """
+        return [b"".join(chunks)] if self.has_thread else chunks
+
+    def settle(self, seconds):
+        """Sleep for at least this long, and until a thread has surely read what was sent."""
+        time.sleep(max(seconds, 10 * TICK) if self.has_thread else seconds)
 
 
 def lines():
