@@ -321,6 +321,13 @@ def test_session_that_buffers_the_body_is_named_as_the_cause(serve):
             return response
 
     server = serve(A, stall())
-    with Caching() as session, pytest.raises(ResponseTimeout, match="reads the whole body"):
+    with Caching() as session, pytest.raises(ResponseTimeout, match="the whole body") as caught:
         open_stream("GET", server.url, session=session, response_timeout=20 * TICK)
+    assert caught.value.seconds == 20 * TICK
     assert saw_disconnect(server)
+
+
+def test_response_timeout_carries_its_option_and_length(serve):
+    with pytest.raises(ResponseTimeout) as caught:
+        open_stream("GET", serve(Script(before=stall())).url, response_timeout=2 * TICK)
+    assert (caught.value.option, caught.value.seconds) == ("response_timeout", 2 * TICK)

@@ -96,7 +96,8 @@ class _TimedToken(CancelToken, Alarm):
         self.cancel(
             ResponseTimeout(
                 f"no response headers within {self._timeout:g} s; "
-                "raise response_timeout if this server takes longer to start"
+                "raise response_timeout if this server takes longer to start",
+                seconds=self._timeout,
             )
         )
 

@@ -83,7 +83,7 @@ class Attempt:
             raise value
         if cancelled or not isinstance(value, ResponseTimeout):
             raise StreamCancelled(value)
-        raise ResponseTimeout(_BUFFERED) if self._succeeded else value
+        raise ResponseTimeout(_BUFFERED, seconds=timeout) if self._succeeded else value
 
     def cancel(self, reason: object) -> None:
         if self._decide("abandoned", reason):
