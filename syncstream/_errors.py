@@ -2,6 +2,9 @@
 
 Messages end up in logs and terminals, so none holds a URL's query, credentials or a header, and
 a server's text appears only through `excerpt`.
+
+A pickle names this module, and rebuilds an error from its positional arguments. Task queues keep
+pickles across an upgrade, so an error must not move, and a new field must be an optional keyword.
 """
 
 from __future__ import annotations
@@ -126,8 +129,8 @@ class NotAnEventStream(WrongFormat):
     `body` holds its start, of 64 KiB at most.
     """
 
-    def __init__(self, message: str, *, body: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, *args: object, body: str = "", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.body = body
 
 
@@ -152,9 +155,13 @@ class _LineError(StreamError):
     """For NDJSON, `line_number` counts from 1, and `line` holds the bytes, or the start of them."""
 
     def __init__(
-        self, message: str, *, line_number: int | None = None, line: bytes | None = None
+        self,
+        *args: object,
+        line_number: int | None = None,
+        line: bytes | None = None,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(message)
+        super().__init__(*args, **kwargs)
         self.line_number = line_number
         self.line = line
 
