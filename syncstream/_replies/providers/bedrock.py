@@ -51,8 +51,8 @@ class _Block:
         self.stopped = False
 
     def as_json(self, is_whole: bool, write_blob: Callable[[bytes], object]) -> Json:
-        """`is_whole` says that a call with no arguments so far has none."""
-        fields: Json = plain(self.fields)
+        """This may hold `Text`. `is_whole` says that a call with no arguments so far has none."""
+        fields = self.fields.copy()
         blob = write_blob(bytes(self.blob))
         if self.type == "text":
             text, citations = fields.get("text", ""), fields.get("citations")
@@ -65,7 +65,7 @@ class _Block:
             is_empty = not any(fields.values())
             return {} if is_empty else {self.type: {"reasoningText": {"text": ""} | fields}}
         if self.type == "toolUse":
-            text = fields.pop("input", "")
+            text = str(fields.pop("input", ""))
             input = object_in(text) if text.strip() or not is_whole else {}
             fields |= {"partialInput": text} if input is None else {"input": input}
         elif self.type == "toolResult":
@@ -110,7 +110,8 @@ class BedrockAccumulator(Accumulator[BedrockResponse]):
         blocks = self._content(bytes if self._blobs_came_decoded else _base64)
         answered = {str(b.fields.get("toolUseId")) for b, _ in blocks if b.type == "toolResult"}
         kept: list[Json] = []
-        for block, content in blocks:
+        for block, growing in blocks:
+            content = plain(growing)
             if block.kind == "tool_call" and outcome == "tool_calls":
                 _, id, name = block.tool
                 input = content["toolUse"].get("input", {})  # It has none if it was not valid JSON.

@@ -53,12 +53,12 @@ class _Step:
         return self.parts[-1]
 
     def as_json(self, is_whole: bool) -> Json:
-        """`is_whole` says that a call with no arguments so far has none."""
-        step: Json = plain(self.fields | {"type": self.type})
+        """This may hold `Text`. `is_whole` says that a call with no arguments so far has none."""
+        step = self.fields | {"type": self.type}
         if self.parts:
-            step[_PARTS[self.type]] = plain(self.parts)
+            step[_PARTS[self.type]] = self.parts
         if self.kind == "tool_call" or "partial_arguments" in step:
-            text, given = step.pop("partial_arguments", ""), step.pop("arguments", None)
+            text, given = str(step.pop("partial_arguments", "")), step.pop("arguments", None)
             arguments = object_in(text) if text.strip() else given or ({} if is_whole else None)
             step |= {"partial_arguments": text} if arguments is None else {"arguments": arguments}
         return step
@@ -102,7 +102,7 @@ class GeminiInteractionsAccumulator(Accumulator[GeminiInteraction]):
         return calls
 
     def turn(self, outcome: Outcome) -> list[Json]:
-        steps = self._content()
+        steps = [(step, plain(fields)) for step, fields in self._content()]
         answered = {str(fields.get("call_id")) for _, fields in steps}
         kept: list[Json] = []
         for step, fields in steps:

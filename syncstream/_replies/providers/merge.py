@@ -7,16 +7,20 @@ from ..._formats.text import parse_json, well_formed
 T = TypeVar("T")
 Json = dict[str, Any]
 
+_SCALARS = frozenset({type(None), bool, int, float})
+
 
 class Text:
     """A string that arrives in fragments, and is joined only when it is asked for."""
 
-    __slots__ = ("held", "parts")
+    __slots__ = ("_joined", "held", "parts")
 
     def __init__(self, start: str | None = None) -> None:
         self.parts = [expect(start, str)] if start else []
         self.held = ""
         """The first half of a surrogate pair, which JSON lets a server split across events."""
+        # A number of parts, and their text. It is replaced whole, so that any thread may ask.
+        self._joined = 0, ""
 
     def add(self, fragment: str) -> str:
         """Append a fragment, and return the whole characters that it adds."""
@@ -34,7 +38,11 @@ class Text:
         return bool(self.parts or self.held)
 
     def __str__(self) -> str:
-        return well_formed("".join(self.parts) + self.held)
+        count, text = self._joined
+        if fresh := self.parts[count:]:
+            text += well_formed("".join(fresh))
+            self._joined = count + len(fresh), text
+        return text + "\ufffd" if self.held else text
 
 
 def expect(value: object, kind: type[T]) -> T:
@@ -45,6 +53,8 @@ def expect(value: object, kind: type[T]) -> T:
 
 def object_in(text: str) -> Json | None:
     """Return the object that a call's arguments spell, or `None` if they are anything else."""
+    if not text.rstrip().endswith("}"):
+        return None  # Each snapshot asks again, and this spares it most of the parsing.
     try:
         value = parse_json(text)
     except (ValueError, RecursionError):
@@ -121,17 +131,27 @@ def plain(value: Any) -> Any:
     while stack:
         node = stack.pop()
         for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-            if isinstance(child, (str, Text)):
+            kind = type(child)
+            if child.isascii() if kind is str else kind in _SCALARS:
+                continue
+            if kind is Text:
+                node[key] = str(child)
+            elif isinstance(child, str):
                 node[key] = well_formed(str(child))
             elif isinstance(child, dict):
-                node[key] = {
-                    well_formed(k) if isinstance(k, str) else k: v for k, v in child.copy().items()
-                }
+                node[key] = _with_well_formed_keys({**child})
                 stack.append(node[key])
             elif isinstance(child, list):
                 node[key] = list(child)
                 stack.append(node[key])
     return root[0]
+
+
+def _with_well_formed_keys(fields: dict[Any, Any]) -> dict[Any, Any]:
+    for key in fields:
+        if type(key) is not str or not key.isascii():
+            return {well_formed(k) if isinstance(k, str) else k: v for k, v in fields.items()}
+    return fields
 
 
 class _OwnedList(list[Any]):
