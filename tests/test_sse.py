@@ -156,3 +156,23 @@ def test_json_parses_or_names_the_problem():
 def test_repr_is_short_and_safe_for_a_terminal():
     assert repr(SseEvent("\x1b", id="7", retry=5)) == r"SseEvent(data='\x1b', id='7', retry=5)"
     assert len(repr(SseEvent("x" * 10**6))) < 300
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("rare", [b"data", b"", b"id: 1", b":data: no", b"datum: no", b" data:"])
+def test_long_runs_of_short_data_lines_follow_the_standard(ending, rare):
+    rng = random.Random(0)
+    values = (b"", b" ", b"  a", b"a", b" data: a", b"data:a", b" data:", " 🌍".encode(), b"\xff")
+    lines = [b"data:" + value for value in rng.choices(values, k=2000)]
+    lines[::150] = [rare] * len(lines[::150])
+    body = ending.join([*lines, b"", b""])
+    assert parse(pieces(body, rng, most=800)) == parse([body])
+
+
+def test_size_limit_is_exact_across_reads_of_short_data_lines():
+    reads = [b"data: a\ndata:\n" * 50] * 3
+    assert data(parse(reads, max_event_size=1800)) == ["\n".join(["a", ""] * 150)]
+    parser = SseParser(max_event_size=1799)
+    assert parser.feed(reads[0]) == parser.feed(reads[1]) == []
+    with pytest.raises(EventTooLarge):
+        parser.feed(reads[2])

@@ -10,6 +10,8 @@ from .lines import CR, LF, MAX_EVENT_SIZE, Parser
 from .text import parse_json, well_formed
 
 _MAX_RETRY_DIGITS = 100  # int() is quadratic, and refuses a few thousand
+# Fewer or longer data lines than this are quicker to take one by one than in bulk.
+_MANY_LINES, _SHORT_LINE = 16, 64
 
 
 class SseEvent:
@@ -117,6 +119,10 @@ class SseParser(Parser[SseEvent]):
 
     def _parse(self, lines: list[bytes], items: list[SseEvent]) -> None:
         data, size, name, id, retry = self._block
+        if data is not None and (values := _values_in_bulk(lines)) is not None:
+            size += sum(map(len, lines))
+            self._block = self._join_data(data, values, size), size, name, id, retry
+            return
         name_line, last_name = b"", ""  # the latest event line, which most streams repeat
         new = object.__new__  # skips SseEvent's constructor, which is a Python call
         for line in lines:
@@ -174,6 +180,17 @@ class SseParser(Parser[SseEvent]):
 
     def _refusal(self, problem: str, line: bytes) -> NotAnEventStream:
         return not_an_event_stream(line[:1000].decode("utf-8", "replace"), problem)
+
+
+def _values_in_bulk(lines: list[bytes]) -> bytes | None:
+    """Return the joined values of a read that is nothing but many short data lines, or `None`."""
+    if len(lines) < _MANY_LINES or len(lines[-1]) > _SHORT_LINE or not all(lines):
+        return None
+    text = b"\n" + b"\n".join(lines)
+    if text.count(b"\ndata:") != len(lines):
+        return None
+    # The space goes first, or a value that itself starts with "data:" would lose that too.
+    return text.replace(b"\ndata: ", b"\ndata:").replace(b"\ndata:", b"\n")[1:]
 
 
 def encode_sse(event: SseEvent) -> bytes:
