@@ -51,6 +51,8 @@ class AwsEventParser(Parser[AwsEvent]):
         super().__init__(max_event_size=max_event_size)
         self._at_start = False  # There is no byte order mark to look for.
         self._had_prelude = False
+        # The latest headers as sent and as read, since most frames repeat them.
+        self._headers: tuple[bytes, dict[str, str]] = b"", {}
 
     def finish(self) -> list[AwsEvent]:
         if self.error is None and self._unfinished:
@@ -94,8 +96,9 @@ class AwsEventParser(Parser[AwsEvent]):
             if not _is_intact(frame):
                 raise _damaged("has a bad checksum")
             payload_at = _PRELUDE.size + _PRELUDE.unpack_from(frame)[1]
-            headers = _text_headers(frame[_PRELUDE.size : payload_at])
-            payload = frame[payload_at:-_CHECKSUM_SIZE]
+            if (block := frame[_PRELUDE.size : payload_at]) != self._headers[0]:
+                self._headers = block, _text_headers(block)
+            headers, payload = self._headers[1], frame[payload_at:-_CHECKSUM_SIZE]
             if headers.get(":message-type") in ("exception", "error"):
                 raise _reported_error(headers, payload)
             if kind := headers.get(":event-type"):
