@@ -12,11 +12,13 @@ from syncstream import (
     EventTooLarge,
     IncompleteStream,
     InvalidJson,
+    NotAnEventStream,
     ProviderError,
     Usage,
     WrongFormat,
     anthropic_stream,
     bedrock_stream,
+    sse_stream,
 )
 from syncstream._cli.command import main
 from syncstream._formats.aws_events import AwsEventParser
@@ -256,3 +258,14 @@ def test_no_cut_of_a_recording_before_its_finish_passes(serve, session, path):
             drain(read(body[:length]), IncompleteStream)
         drain(read(session.post(server.url, data=str(end - 1), stream=True)), IncompleteStream)
     assert read(body[: ends[-2]]).answer().text == read(body).answer().text
+
+
+@pytest.mark.parametrize("size", [1, 10_000])
+@pytest.mark.parametrize("kind", [None, "application/vnd.amazon.eventstream", "text/event-stream"])
+def test_a_plain_sse_stream_names_the_reader_for_frames(serve, kind, size):
+    body = SAMPLES["bedrock"].whole
+    chunks = [body[at : at + size] for at in range(0, len(body), size)]
+    events = sse_stream(get(serve(Script(chunks, headers={"Content-Type": kind}))))
+    items, error = drain(events, NotAnEventStream)
+    assert items == []
+    assert "read it with bedrock_stream" in str(error)

@@ -37,7 +37,12 @@ _VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 def opens_with_a_frame(start: bytes) -> bool:
     """Tell this framing from text by a body's first read, however short that is."""
-    return start[0] < _TAB or _is_intact(start[: _PRELUDE.size]) or _resembles_a_prelude(start)
+    return start[0] < _TAB or has_a_prelude(start) or _resembles_a_prelude(start)
+
+
+def has_a_prelude(start: bytes) -> bool:
+    """Return whether a body is in this framing beyond doubt, as its first checksum shows."""
+    return _is_intact(start[: _PRELUDE.size])
 
 
 class AwsEventParser(Parser[AwsEvent]):

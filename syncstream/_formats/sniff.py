@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable
 
 from .._errors import IncompleteStream, NotAnEventStream, not_an_event_stream
+from .aws_events import has_a_prelude
 from .text import wrong_encoding
 
 _FIELD = re.compile(rb"[\r\n](?:data|event|id|retry)[:\r\n]")
@@ -47,6 +48,8 @@ class Sniffer:
     def feed(self, data: bytes) -> bool:
         """Return whether the body has proved to be an event stream."""
         self.body += data[: ERROR_BODY_SIZE - len(self.body)]
+        # A frame's headers would pass for comments, since they hold "\r:content-type".
+        self.refused = self.refused or has_a_prelude(self.body)
         return not self.refused and self._search(data)
 
     def _search(self, data: bytes) -> bool:
@@ -90,7 +93,12 @@ class Sniffer:
 
     def error(self) -> NotAnEventStream:
         body = self.body.decode("utf-8-sig", "replace")
-        if body.lstrip().startswith(("{", "[")):
+        if has_a_prelude(self.body):
+            advice = (
+                "it is in AWS's binary framing: read it with bedrock_stream, or with "
+                "anthropic_stream for Claude's InvokeModel stream"
+            )
+        elif body.lstrip().startswith(("{", "[")):
             advice = "it looks like JSON: ask the server to stream, or read it as NDJSON"
         else:
             advice = "check its address or format, and the Accept header of a request"
