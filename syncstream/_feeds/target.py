@@ -14,15 +14,12 @@ from requests.structures import CaseInsensitiveDict
 from .._core.cancel import CancelToken
 from .._core.defaults import check_seconds
 from .._core.frames import stack_of, thread_frames
+from .._core.options import REQUESTS_KWARGS, refuse_misplaced
 from .._errors import ResponseTimeout
 from .._http.attempt import Attempt
 from .._http.open import new_session, open_stream
 from .._http.status import public_url
 
-_REQUESTS_KWARGS = {
-    *("params", "data", "json", "files", "headers", "cookies", "auth", "hooks"),
-    *("timeout", "allow_redirects", "proxies", "stream", "verify", "cert"),
-}
 _BLANKS = bytes(range(33))  # HTTP strips these from a value's ends, and requests refuses them there
 
 
@@ -33,12 +30,13 @@ class Target:
         """`kwargs` holds `session`, `response_timeout` and the arguments for requests."""
         session, self._timeout = kwargs.pop("session"), kwargs.pop("response_timeout")
         check_seconds("response_timeout", self._timeout)
+        refuse_misplaced(kwargs.keys() - REQUESTS_KWARGS)
         if callable(target):
             if unused := [*kwargs, *(["session"] if session else [])]:
                 raise TypeError(f"{unused[0]} has no effect on the requests of a connect function")
         elif not isinstance(target, str):
             raise TypeError(f"target must be a URL or a function, not {type(target).__name__}")
-        elif session is None and (unknown := kwargs.keys() - _REQUESTS_KWARGS):
+        elif session is None and (unknown := kwargs.keys() - REQUESTS_KWARGS):
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         self.name = public_url(target)
         self.sent_get = True

@@ -13,6 +13,7 @@ from requests.structures import CaseInsensitiveDict
 
 from .._core.cancel import CancelToken
 from .._core.defaults import GENERIC, check_seconds
+from .._core.options import REQUESTS_KWARGS, refuse_misplaced
 from .._core.watchdog import LONGEST_WAIT
 from .adapter import StreamAdapter
 from .attempt import Attempt, in_flight, watch_response
@@ -35,9 +36,19 @@ def open_stream(
 ) -> requests.Response:
     """Send a request, and return the streaming response once its headers are in.
 
+    `method`, `url` and `requests_kwargs`, such as `json` and `headers`, are as for
+    `requests.request`. Pass a `session` to reuse its connections and settings.
+
     `response_timeout` covers the connect, TLS, upload, redirects, retries and headers, and never
-    the body. `cancel` covers those too, and stays in force for this response's reader.
+    the body. It is 600 seconds by default, and `None` turns it off. `cancel` covers those steps
+    too, and stays in force for this response's reader. Pass the limits on the body, such as
+    `idle_timeout`, to that reader.
+
+    Raises `ResponseTimeout`, `StreamCancelled`, or requests' own error if the request fails. It
+    does not check the status, which the reader does.
     """
+    # Any other keyword is left to the session, since a subclass may take more than requests does.
+    refuse_misplaced(requests_kwargs.keys() - REQUESTS_KWARGS)
     if isinstance(response_timeout, _Default):
         response_timeout = GENERIC.first_event(GENERIC.idle())
     check_seconds("response_timeout", response_timeout)
