@@ -47,11 +47,18 @@ class _Error(Exception):
 
 
 class StreamError(_Error, requests.RequestException):
-    """A stream failed."""
+    """A stream failed. Every error of ours but `StreamCancelled` derives from this.
+
+    `response` is the response that was being read, if any. If the error comes from a `Reply`,
+    `partial` is the message so far.
+    """
 
 
 class StreamCancelled(_Error):
-    """A `CancelToken` fired. This is no `StreamError`, so that no retry handler undoes a Stop."""
+    """A `CancelToken` fired, and `reason` is what was passed to its `cancel()`.
+
+    This is no `StreamError`, so that no retry handler undoes a Stop.
+    """
 
     def __init__(self, reason: object = None) -> None:
         super().__init__(reason)
@@ -102,7 +109,11 @@ class TotalTimeout(StreamTimeout):
 
 
 class HTTPStatusError(StreamError, requests.HTTPError):
-    """The status is not 2xx. `retry_after` is in seconds, and `body` holds 64 KiB at most."""
+    """The status is not 2xx.
+
+    `status_code` is that status, and `body` holds the start of the body as text, 64 KiB at most.
+    `retry_after` is the seconds that the server asked you to wait, or `None`.
+    """
 
     def __init__(
         self,

@@ -38,6 +38,8 @@ def show(reply: Reply[T]) -> T:
     Reasoning, refusals, tool calls and an answer that was cut short are marked as such.
     Interrupting the kernel closes the connection. The partial answer stays on screen, and in
     `reply.snapshot()`.
+
+    Raises what reading the reply does, and `TypeError` if `reply` is no `Reply`.
     """
     if not isinstance(reply, Reply):
         raise TypeError(

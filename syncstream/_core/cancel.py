@@ -23,14 +23,18 @@ class Listener(Protocol):
 
 
 class CancelToken:
-    """Stops every stream that it is given to. It fires once, and stays fired."""
+    """Stops every stream that it is given to as `cancel=`. It fires once, and stays fired.
+
+    Any thread or signal handler may call `cancel()`. The streams then drop their connections and
+    raise `StreamCancelled`, except that a subscription ends quietly.
+    """
 
     def __init__(self) -> None:
         self._fired: dict[str, object] = {}  # a dict for its atomic setdefault
         self._listeners: set[weakref.ref[Listener]] = set()
 
     def cancel(self, reason: object = None) -> None:
-        """Fire the token. The first reason is kept."""
+        """Fire the token. The first `reason` is kept, and is passed on in `StreamCancelled`."""
         reason = self._fired.setdefault("reason", reason)
         for reference in self._listeners.copy():
             if (listener := reference()) is not None:
@@ -38,10 +42,12 @@ class CancelToken:
 
     @property
     def cancelled(self) -> bool:
+        """Whether the token has fired."""
         return bool(self._fired)
 
     @property
     def reason(self) -> object:
+        """What was passed to the first `cancel()`, or `None`."""
         return self._fired.get("reason")
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -103,7 +109,11 @@ class _TimedToken(CancelToken, Alarm):
 
 
 class PreResponseTimeout:
-    """What `arm_pre_response_timeout` returns. Leaving its `with` block calls `clear()`."""
+    """The timer that `arm_pre_response_timeout` returns.
+
+    `token` fires when the time is up or the caller cancels. It is `None` if there is neither a
+    timeout nor a token to follow. Leaving the `with` block calls `clear()`.
+    """
 
     def __init__(self, cancel: CancelToken | None, timeout: float | None) -> None:
         self._timer = _TimedToken(cancel, float(timeout)) if timeout else None
@@ -128,6 +138,8 @@ def arm_pre_response_timeout(
 
     The result's `token` fires when `cancel` does, or after `timeout` seconds with a
     `ResponseTimeout` as its reason. With no positive timeout, `token` is `cancel` itself.
+
+    Raises `TypeError` if `cancel` is no `CancelToken` or `timeout` is no number.
     """
     check_token(cancel)
     if timeout is not None and timeout < 0:

@@ -75,24 +75,43 @@ OPENAI = Defaults((_OPENAI_IDLE, _IDLE), _OPENAI_FIRST_EVENT)
 
 
 def get_stream_idle_timeout(fallback: float | None = None) -> float | None:
-    """Return the default `idle_timeout` in seconds, or `None` for off."""
+    """Return the default `idle_timeout` in seconds, or `None` for off.
+
+    It is the first that is set of `PI_STREAM_IDLE_TIMEOUT_MS`, `PI_OPENAI_STREAM_IDLE_TIMEOUT_MS`
+    and `fallback`, or else 600. A variable is in milliseconds, and 0 means off. Raises `ValueError`
+    for a negative argument.
+    """
     return GENERIC.idle(fallback)
 
 
 def get_openai_stream_idle_timeout(fallback: float | None = None) -> float | None:
-    """Return the default `idle_timeout` of OpenAI replies in seconds, or `None` for off."""
+    """Return the default `idle_timeout` of OpenAI replies in seconds, or `None` for off.
+
+    This is `get_stream_idle_timeout(fallback)` with the OpenAI variable tried first.
+    """
     return OPENAI.idle(fallback)
 
 
 def get_stream_first_event_timeout(
     idle_timeout: float | None = None, fallback: float | None = None
 ) -> float | None:
-    """Return the default `first_event_timeout` in seconds, or `None` for off."""
+    """Return the default `first_event_timeout` in seconds, or `None` for off.
+
+    It is `PI_STREAM_FIRST_EVENT_TIMEOUT_MS` if that is set. Otherwise it is `fallback`, or 600 if
+    there is none, but never less than `idle_timeout`. A variable is in milliseconds, and 0 means
+    off. Raises `ValueError` for a negative argument.
+    """
     return GENERIC.first_event(idle_timeout, fallback)
 
 
 def get_openai_stream_first_event_timeout(
     idle_timeout: float | None = None, fallback: float | None = None
 ) -> float | None:
-    """Return the default `first_event_timeout` of OpenAI replies in seconds, or `None` for off."""
+    """Return the default `first_event_timeout` of OpenAI replies in seconds, or `None` for off.
+
+    It is `PI_OPENAI_STREAM_FIRST_EVENT_TIMEOUT_MS` if that is set. Otherwise it is the first that
+    is set of `PI_STREAM_FIRST_EVENT_TIMEOUT_MS` and `fallback`, or else 600, but never less than
+    `idle_timeout`. A variable is in milliseconds, and 0 means off. Raises `ValueError` for a
+    negative argument.
+    """
     return OPENAI.first_event(idle_timeout, fallback)

@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from .._typing import Self
 from .clock import NEVER
 from .defaults import check_seconds
 from .engine import Engine, two_readers
 from .rules import ITEMS, View
 from .sources import QUIET
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
 T = TypeVar("T")
 
 
 class StreamStats(NamedTuple):
-    """A reading of a stream's counters."""
+    """A stream's counters at one moment.
+
+    `events` counts the items delivered, and `bytes` the body read, after decompression.
+    `time_to_first_event` is the seconds from the call to the first item, or `None` so far.
+    """
 
     events: int
     """Items delivered."""
@@ -33,7 +35,11 @@ class StreamStats(NamedTuple):
 class Stream(Iterator[T]):
     """Items from a source, under time limits. One thread reads at a time, and any may stop it.
 
-    It owns its source. The end, an error, `close()` or dropping the stream closes the connection.
+    Get one from a reader such as `sse_stream`, and loop over it. It owns its source. The end, an
+    error, `close()`, leaving its `with` block or dropping the stream closes the connection.
+
+    Reading raises a `StreamError` if the stream fails, `StreamCancelled` if its token fires, and
+    `RuntimeError` if another thread is already reading it.
     """
 
     def __init__(self, engine: Engine, view: View = ITEMS) -> None:

@@ -24,7 +24,10 @@ _PER_CONNECTION = (*WAIT_LIMITS, "max_event_size")
 
 
 class Subscription(Stream[T]):
-    """A `Stream` that connects again whenever its connection ends, and resumes where it was."""
+    """A `Stream` that connects again whenever its connection ends, and resumes where it was.
+
+    Get one from `sse_stream_reconnecting` or `ndjson_stream_reconnecting`.
+    """
 
     def __init__(
         self,
@@ -76,8 +79,10 @@ def sse_stream_reconnecting(
 
     The wait before a reconnect starts at `reconnect_delay`, and doubles up to `max_delay`, with up
     to the fraction `jitter` added. `max_retries` counts attempts in a row. `should_reconnect(error,
-    attempt)` replaces our judgement, and `on_reconnect(error, attempt, delay)` observes. The other
-    keywords are the options of every stream, and requests' own arguments.
+    attempt)` replaces our judgement, and `on_reconnect(error, attempt, delay)` observes.
+
+    `on_comment(text)` sees each comment. `session` and `response_timeout` are as for `open_stream`.
+    The other keywords are those of `StreamOptions`, and requests' own, such as `headers`.
 
     Reading raises what cannot heal, such as `HTTPStatusError` for a 404 or `NotAnEventStream`.
     """
@@ -128,8 +133,9 @@ def ndjson_stream_reconnecting(
     no change. If it raises, the earlier records are delivered and then its error. With no cursor,
     `target` may be a URL to GET.
 
-    `loads` and `on_invalid` are as for `ndjson_stream`. The other arguments, and the errors, are
-    as for `sse_stream_reconnecting`.
+    `loads` and `on_invalid` are as for `ndjson_stream`. `session`, `response_timeout`,
+    `reconnect_delay`, `max_delay`, `max_retries`, `jitter`, `should_reconnect`, `on_reconnect`, the
+    other keywords and the errors are as for `sse_stream_reconnecting`.
     """
     check_callables(cursor_of=cursor_of, loads=loads, on_invalid=on_invalid)
     if isinstance(target, str) and (cursor is not None or cursor_of is not None):

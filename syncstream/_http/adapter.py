@@ -23,6 +23,7 @@ class StreamAdapter(HTTPAdapter):
     """
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        """For requests: return the pool that `HTTPAdapter` would for these `args` and `kwargs`."""
         pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
         # Derived from the pool's own class, so that proxies, SOCKS and mocks keep theirs.
         base = pool.ConnectionCls
@@ -32,6 +33,7 @@ class StreamAdapter(HTTPAdapter):
         return pool
 
     def close(self) -> None:
+        """Close every pooled connection, also those of pools that a response still refers to."""
         # urllib3 leaves a pool's connections open for as long as any response refers to it.
         for manager in (self.poolmanager, *self.proxy_manager.values()):
             # This mapping refuses iteration. urllib3-future has none, and closes its own pools.

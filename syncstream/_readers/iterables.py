@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from .._core.clock import Limit
 from .._core.defaults import GENERIC
@@ -12,10 +12,8 @@ from .._core.options import GuardOptions, check_callables, check_options
 from .._core.rules import Hook, Layer
 from .._core.sources import close_all
 from .._core.stream import Stream, engine_of
+from .._typing import Unpack
 from .sources import pulled
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,7 +30,15 @@ def iterate_with_idle_timeout(
 ) -> Stream[T]:
     """Iterate under the usual limits. The caller is freed on time even if the source never returns.
 
-    The hooks exist to abort the source. Each runs once, before its error is raised.
+    `iterable` is read on a thread, unless it is a `Stream`, which gains the options and is
+    returned. `options` are the time limits and `cancel`, as `StreamOptions` describes.
+
+    `error_message` replaces the message of an idle or first-event timeout, and
+    `first_event_error_message` that of the latter alone. The hooks `on_idle()` and
+    `on_first_event_timeout()` exist to abort the source. Each runs once, before its error is
+    raised.
+
+    Reading raises a `StreamTimeout`, `StreamCancelled`, or whatever the iterable raises.
     """
     check_callables(on_idle=on_idle, on_first_event_timeout=on_first_event_timeout)
     if first_event_error_message is None:
@@ -51,8 +57,12 @@ def iterate_with_terminal_grace(
 ) -> Stream[T]:
     """End quietly `grace` seconds after the logical end, if the source has not ended by then.
 
-    That end is the first item that `is_terminal`, or the `time.monotonic()` reading which
-    `finished_at()` returns. No timeout applies unless you pass one.
+    That end is the first item of `iterable` that `is_terminal`, or the `time.monotonic()` reading
+    which `finished_at()` returns. `on_grace_end()` runs once if the grace expires, so that you can
+    abort the source.
+
+    `options` and the errors are as for `iterate_with_idle_timeout`, but no timeout applies unless
+    you pass one.
     """
     check_callables(finished_at=finished_at, on_grace_end=on_grace_end)
     hooks = {Limit.GRACE: on_grace_end}
@@ -60,7 +70,11 @@ def iterate_with_terminal_grace(
 
 
 def collect(source: Iterable[T], reducer: Callable[[R, T], R], initial: R) -> R:
-    """Fold an iterable into one value, and close it whatever happens."""
+    """Fold an iterable into one value, and close it whatever happens.
+
+    The value starts as `initial`, and becomes `reducer(value, item)` for each item of `source`. An
+    error from either is raised as it is.
+    """
     iterator = iter(source)
     try:
         for item in iterator:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import IO, TYPE_CHECKING, Any, TypeVar, overload
+from typing import IO, Any, TypeVar, overload
 
 import requests
 import urllib3
@@ -20,12 +20,10 @@ from .._http.attempt import in_flight
 from .._http.body import body_of
 from .._http.socket_guard import guard_of, is_response, raw_of
 from .._http.status import raise_for_status
+from .._typing import Unpack
 from .gzip import GzipFile
 from .parsed import NdjsonInOrder, OnInvalid, ParsedBody, SseInOrder
 from .sources import bytes_source
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 T = TypeVar("T")
 ByteSource = requests.Response | urllib3.BaseHTTPResponse | IO[bytes] | bytes | Iterable[bytes]
@@ -41,9 +39,10 @@ def sse_stream(
 ) -> Stream[SseEvent]:
     """Read Server-Sent Events from a response, a binary file, bytes or an iterable of bytes.
 
-    `flush_last=False` drops a last event that lacks its blank line. `on_comment(text)` sees each
-    comment. `gzip=True` reads a body or file that is itself gzipped. `options` are the time limits,
-    `cancel` and `max_event_size`.
+    The stream owns `source`, and closes it at the end. `flush_last=False` drops a last event that
+    lacks its blank line. `on_comment(text)` sees each comment. `gzip=True` reads a body or file
+    that is itself gzipped. `options` are the time limits, `cancel` and `max_event_size`, as
+    `StreamOptions` describes.
 
     The call raises `HTTPStatusError` unless the status is 2xx. Reading raises a `StreamTimeout`,
     `IncompleteStream`, `NotAnEventStream`, `EventTooLarge` or `StreamCancelled`.
@@ -89,7 +88,7 @@ def ndjson_stream(
 
     `loads` parses a line, given as a `str`. A bad line raises `InvalidJson`, and one over the size
     limit `EventTooLarge`. If you pass `on_invalid(error)`, that sees the error instead, and the
-    line is skipped. The source, the other arguments and the other errors are as for `sse_stream`.
+    line is skipped. `source`, `gzip`, `options` and the other errors are as for `sse_stream`.
     """
     check_callables(loads=loads, on_invalid=on_invalid)
     size = max_event_size(options)
@@ -102,7 +101,7 @@ def lines_of(
 ) -> Stream[str]:
     """Read lines of text, split at LF alone, with one trailing CR removed.
 
-    The source, `gzip`, the options and the errors are as for `sse_stream`.
+    `source`, `gzip`, `options` and the errors are as for `sse_stream`.
     """
     return _read(source, LineParser(max_event_size=max_event_size(options)), options, gzip)
 

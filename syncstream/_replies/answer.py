@@ -12,7 +12,14 @@ from .providers.turn import Call, Outcome, Usage
 
 
 class Answer(NamedTuple):
-    """What a model said, and what you should do next."""
+    """What a model said, and what you should do next, in one shape for every provider.
+
+    - `text`, `reasoning` and `refusal` are the first choice's, and may be empty.
+    - `outcome` is "stop", "tool_calls", "length", "refusal", "paused" or "other", or `None` if the
+      reply is not whole yet.
+    - `tool_calls` are those that you must run, and `usage` has the token counts.
+    - `messages` is what to append to the history for the next turn, and `format` names its format.
+    """
 
     text: str
     reasoning: str

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._core.options import ReplyOptions
 from .._errors import InvalidJson, excerpt
 from .._formats.sse import SseEvent
+from .._typing import Unpack
 from .providers.anthropic import AnthropicAccumulator, AnthropicMessage
 from .providers.bedrock import BedrockAccumulator, BedrockResponse
 from .providers.delta import Delta
@@ -21,59 +22,108 @@ from .providers.openai_responses import OpenAIResponsesAccumulator
 from .providers.openai_responses_types import OpenAIResponse
 from .reply import Reply, ReplySource
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 log = logging.getLogger("syncstream")
 
 
 def openai_chat_stream(
     source: ReplySource, **options: Unpack[ReplyOptions]
 ) -> Reply[ChatCompletion]:
-    """Read a reply from OpenAI's Chat Completions, or from a compatible server."""
+    """Read a reply from OpenAI's Chat Completions, or from a compatible server.
+
+    `source` is a streaming response, an SDK's stream, a binary file, bytes, or an iterable of bytes
+    or events. `options` are the time limits and others that `ReplyOptions` describes.
+
+    The call raises `HTTPStatusError` unless the status is 2xx. Reading raises `IncompleteStream` if
+    the reply is not whole, `ProviderError` if it holds an error, and the others that `Reply` lists.
+    """
     return Reply(source, OpenAIChatAccumulator, **options)
 
 
 def openai_responses_stream(
     source: ReplySource, **options: Unpack[ReplyOptions]
 ) -> Reply[OpenAIResponse]:
-    """Read a reply from OpenAI's Responses."""
+    """Read a reply from OpenAI's Responses.
+
+    `source` is a streaming response, an SDK's stream, a binary file, bytes, or an iterable of bytes
+    or events. `options` are the time limits and others that `ReplyOptions` describes.
+
+    The call raises `HTTPStatusError` unless the status is 2xx. Reading raises `IncompleteStream` if
+    the reply is not whole, `ProviderError` if it holds an error, and the others that `Reply` lists.
+    """
     return Reply(source, OpenAIResponsesAccumulator, **options)
 
 
 def anthropic_stream(
     source: ReplySource, **options: Unpack[ReplyOptions]
 ) -> Reply[AnthropicMessage]:
-    """Read a reply from Anthropic's Messages, or Claude's from Bedrock's InvokeModel stream."""
+    """Read a reply from Anthropic's Messages, or Claude's from Bedrock's InvokeModel stream.
+
+    `source` is a streaming response, an SDK's stream, a binary file, bytes, or an iterable of bytes
+    or events. `options` are the time limits and others that `ReplyOptions` describes.
+
+    The call raises `HTTPStatusError` unless the status is 2xx. Reading raises `IncompleteStream` if
+    the reply is not whole, `ProviderError` if it holds an error, and the others that `Reply` lists.
+    """
     return Reply(source, AnthropicAccumulator, **options)
 
 
 def gemini_stream(source: ReplySource, **options: Unpack[ReplyOptions]) -> Reply[GeminiResponse]:
-    """Read a reply from Gemini's `streamGenerateContent?alt=sse`."""
+    """Read a reply from Gemini's `streamGenerateContent?alt=sse`.
+
+    `source` is a streaming response, an SDK's stream, a binary file, bytes, or an iterable of bytes
+    or events. `options` are the time limits and others that `ReplyOptions` describes.
+
+    The call raises `HTTPStatusError` unless the status is 2xx. Reading raises `IncompleteStream` if
+    the reply is not whole, `ProviderError` if it holds an error, and the others that `Reply` lists.
+    """
     return Reply(source, GeminiAccumulator, **options)
 
 
 def gemini_interactions_stream(
     source: ReplySource, **options: Unpack[ReplyOptions]
 ) -> Reply[GeminiInteraction]:
-    """Read a reply from Gemini's Interactions."""
+    """Read a reply from Gemini's Interactions.
+
+    `source` is a streaming response, an SDK's stream, a binary file, bytes, or an iterable of bytes
+    or events. `options` are the time limits and others that `ReplyOptions` describes.
+
+    The call raises `HTTPStatusError` unless the status is 2xx. Reading raises `IncompleteStream` if
+    the reply is not whole, `ProviderError` if it holds an error, and the others that `Reply` lists.
+    """
     return Reply(source, GeminiInteractionsAccumulator, **options)
 
 
 def bedrock_stream(source: ReplySource, **options: Unpack[ReplyOptions]) -> Reply[BedrockResponse]:
-    """Read a reply from Bedrock's ConverseStream: its body, or what boto3 returns for it."""
+    """Read a reply from Bedrock's ConverseStream: its body, or what boto3 returns for it.
+
+    `source` is a streaming response, an SDK's stream, a binary file, bytes, or an iterable of bytes
+    or events. `options` are the time limits and others that `ReplyOptions` describes.
+
+    The call raises `HTTPStatusError` unless the status is 2xx. Reading raises `IncompleteStream` if
+    the reply is not whole, `ProviderError` if it holds an error, and the others that `Reply` lists.
+    """
     return Reply(source, BedrockAccumulator, **options)
 
 
 def ollama_stream(source: ReplySource, **options: Unpack[ReplyOptions]) -> Reply[OllamaResponse]:
-    """Read a reply from Ollama's `/api/chat` or `/api/generate`."""
+    """Read a reply from Ollama's `/api/chat` or `/api/generate`.
+
+    `source` is a streaming response, an SDK's stream, a binary file, bytes, or an iterable of bytes
+    or events. `options` are the time limits and others that `ReplyOptions` describes.
+
+    The call raises `HTTPStatusError` unless the status is 2xx. Reading raises `IncompleteStream` if
+    the reply is not whole, `ProviderError` if it holds an error, and the others that `Reply` lists.
+    """
     return Reply(source, OllamaAccumulator, **options)
 
 
 def accumulate_anthropic_message(
     events: ReplySource, **options: Unpack[ReplyOptions]
 ) -> AnthropicMessage:
-    """Read an Anthropic stream to its end, and return the message."""
+    """Read an Anthropic stream to its end, and return the message.
+
+    This is `anthropic_stream(events, **options).result()`, and raises the same errors.
+    """
     return anthropic_stream(events, **options).result()
 
 
@@ -85,6 +135,8 @@ def accumulate_openai_tool_calls(
     It stops at `[DONE]`, where it needs no finish reason if every call's arguments are whole JSON
     or empty. An event that is not JSON is logged and skipped, but raises `InvalidJson` if it may
     have held part of a call.
+
+    `events` is any source of `openai_chat_stream`, whose `options` and other errors apply too.
     """
     completion = Reply(events, _Tolerant, **options).result()
     return completion["choices"][0]["message"].get("tool_calls") or []

@@ -6,7 +6,7 @@ import queue
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from .._core.cancel import CancelToken
 from .._core.clock import NEVER, Clock, Limit
@@ -17,12 +17,10 @@ from .._core.watchdog import log, longest_wait
 from .._errors import StreamCancelled
 from .._feeds.backoff import Backoff, describe
 from .._http.attempt import in_flight
+from .._typing import Unpack
 from .reply import Reply
 from .retryable import is_retryable, requested_wait
 from .trial import Sender, Trial
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 T = TypeVar("T")
 ShouldRetry = Callable[[Exception, int], object]
@@ -43,7 +41,7 @@ def open_reply(
 ) -> Reply[T]:
     """Return the first reply that produces a delta, or that ends whole without one. It is unread.
 
-    Each sender is a function that sends a request and returns a `Reply`. They are tried in order,
+    `senders` are functions that each send a request and return a `Reply`. They are tried in order,
     each on a worker thread. If all fail, those whose failure may pass get up to `max_retries` more
     rounds, after a wait that starts at `retry_delay` and doubles. Nothing is retried after the
     first delta, so no text is ever repeated.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .._core.clock import NEVER
 from .._core.defaults import GENERIC, OPENAI
@@ -19,13 +19,11 @@ from .._formats.text import parse_json
 from .._http.socket_guard import guard_of, is_response, raw_of
 from .._readers.parsed import SseInOrder
 from .._readers.plain import ByteSource, max_event_size, open_engine
+from .._typing import Unpack
 from .answer import Answer, answer_of
 from .judge import DELTAS, NOTHING, TEXT, ReplyJudge
 from .providers.base import Accumulator
 from .providers.delta import Delta
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 T = TypeVar("T")
 ReplySource = ByteSource | Iterable[Any]
@@ -34,10 +32,15 @@ _ACCUMULATOR_OPTIONS = ("require_finish", "max_reply_size", "think_tags")
 
 
 class Reply(Stream[Delta], Generic[T]):
-    """A model's answer: live as `Delta`s, and whole from `result()`.
+    """A model's answer: live as `Delta`s, and whole from `answer()` or `result()`.
+
+    Get one from a function such as `openai_chat_stream`. Its iterators share one position, and
+    closing any of them closes the reply.
 
     A reply that is not whole always raises, and each error has the message so far in `partial`.
-    Its iterators share one position, and closing any of them closes the reply.
+    Reading raises `IncompleteStream` if the end is missing, `ProviderError` if the provider reports
+    a failure, `WrongFormat` if it is another provider's stream, `InvalidJson`, `EventTooLarge`, a
+    `StreamTimeout` or `StreamCancelled`.
     """
 
     def __init__(
@@ -89,7 +92,7 @@ class Reply(Stream[Delta], Generic[T]):
         return Stream(self._engine, ITEMS)
 
     def iter_json(self, *, tool_index: int | None = None) -> Stream[Any]:
-        """Iterate over drafts of the answer as JSON, or of one tool call's arguments.
+        """Iterate over drafts of the answer as JSON, or of the arguments of call `tool_index`.
 
         A draft is never wrong, only short, and the last is the whole value. Drafts share their
         finished parts, so do not change them. If the JSON turns out unfinished or invalid, this
@@ -100,8 +103,8 @@ class Reply(Stream[Delta], Generic[T]):
     def iter_json_items(self, *path: str | int, tool_index: int | None = None) -> Stream[Any]:
         """Iterate over the elements of the JSON array at `path`, each as soon as it is whole.
 
-        With no path, the array is the top level. This reads the same text as `iter_json`, and also
-        raises `InvalidJson` if there is no array at that path.
+        With no path, the array is the top level. `tool_index` and the errors are as for
+        `iter_json`. This also raises `InvalidJson` if there is no array at that path.
         """
         return Stream(self._engine, self._judge.add_json_view(tool_index, path))
 

@@ -27,7 +27,10 @@ class Script:
 
     `framing` is "chunked", "sized" (the length of the data steps, unless the headers give one),
     "close" (ended by closing), or "raw" (the steps are the whole response, status line included).
-    `before` is a step that runs ahead of the headers.
+    `before` is a step that runs ahead of the headers. `status` and `headers` are the response's.
+    The content type is `text/event-stream` by default, and a header set to `None` is left out.
+
+    Raises `ValueError` for an unknown framing, or a header that holds a line break.
     """
 
     def __init__(
@@ -63,7 +66,7 @@ class Script:
             self._headers[name] = value
 
     def play(self, wire: Wire, method: str) -> bool:
-        """Send the response, and return whether the connection can serve another."""
+        """For the server: answer a `method` on `wire`, and return whether it can be reused."""
         if self._plays_once and self._played:
             raise RuntimeError("a script with a generator plays once; make it in a function")
         self._played = True
@@ -109,7 +112,7 @@ def _run(steps: Step, wire: Wire) -> None:
 
 
 def pause(seconds: float) -> Action:
-    """Send nothing for a while."""
+    """Send nothing for this many `seconds`."""
     return lambda wire: wire.wait(seconds)
 
 
@@ -134,13 +137,13 @@ def wait_for(event: threading.Event) -> Action:
 
 
 def drip(data: Data, every: float, *, size: int = 1) -> Step:
-    """Send `data` in pieces of `size` bytes, with a pause after each."""
+    """Send `data` in pieces of `size` bytes, with a pause of `every` seconds after each."""
     whole = _as_bytes(data)
     return [(whole[at : at + size], pause(every)) for at in range(0, len(whole), size)]
 
 
 def repeat(data: Data, every: float = 0) -> Action:
-    """Send `data` again and again until the client disconnects."""
+    """Send `data` again and again, `every` seconds apart, until the client disconnects."""
     whole = _as_bytes(data)
 
     def action(wire: Wire) -> None:
@@ -152,7 +155,10 @@ def repeat(data: Data, every: float = 0) -> Action:
 
 
 def chat_script(text: str, *, every: float = 0, then: Step | None = None) -> Script:
-    """Answer as OpenAI's chat does, a word at a time. `then` replaces the proper end."""
+    """Answer with `text` as OpenAI's chat does, a word at a time, `every` seconds apart.
+
+    `then` is a step, such as `cut()` or `stall()`, that replaces the proper end.
+    """
 
     def chunk(delta: dict[str, str], finish_reason: str | None = None) -> SseEvent:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}

@@ -17,7 +17,11 @@ from ._wire import Cut, Wire
 
 
 class Request:
-    """What a client sent, and what became of the response."""
+    """What a client sent, and what became of the response.
+
+    It has `method`, `path`, `headers`, and `body` as bytes. Requests with an equal `connection`
+    shared one, and `disconnected` is an event that is set when the client closes it.
+    """
 
     def __init__(self, line: bytes, file: IO[bytes], connection: int) -> None:
         self.method, self.path, _ = line.decode("latin-1").split(" ", 2)
@@ -29,6 +33,7 @@ class Request:
         """Set once the client has closed the connection that this was the latest request on."""
 
     def json(self) -> Any:
+        """Parse `body`, or raise `ValueError`."""
         return json.loads(self.body)
 
     def __repr__(self) -> str:
@@ -50,7 +55,8 @@ class ScriptedServer:
     """Listens on 127.0.0.1 from its creation until `close()`, or the end of its `with` block.
 
     Each request gets the next script, and the last script serves all that follow. In place of a
-    script, give a function that makes one from the `Request`.
+    script, give a function that makes one from the `Request`. `tls` is a server's context for
+    HTTPS, and `port` is a free one by default. Send requests to `url`, and find them in `requests`.
     """
 
     def __init__(
@@ -75,7 +81,7 @@ class ScriptedServer:
         self._acceptor.start()
 
     def wait_for_request(self, index: int = 0, timeout: float = 10) -> Request:
-        """Return `requests[index]`, once it has come."""
+        """Return `requests[index]` once it has come, or raise `TimeoutError` after `timeout`."""
         with self._changed:
             if not self._changed.wait_for(lambda: len(self.requests) > index, timeout):
                 raise TimeoutError(f"request {index} did not come within {timeout:g} s")

@@ -31,6 +31,8 @@ class _BedrockResponseExtras(TypedDict, total=False):
 
 
 class BedrockResponse(_BedrockResponseExtras):
+    """The result of `bedrock_stream`: the provider's own JSON, as a dict."""
+
     output: BedrockOutput
     stopReason: str | None
 
@@ -76,6 +78,11 @@ class _Block:
 
 
 class BedrockAccumulator(Accumulator[BedrockResponse]):
+    """Builds a `BedrockResponse` from events that you pass to `feed()`, with no I/O.
+
+    It takes `require_finish`, `max_reply_size` and `think_tags`, as `ReplyOptions` describes.
+    """
+
     format = BEDROCK
 
     def __init__(self, **options: Any) -> None:

@@ -30,6 +30,8 @@ class GeminiCandidate(TypedDict, total=False):
 
 
 class GeminiResponse(TypedDict, total=False):
+    """The result of `gemini_stream`: the provider's own JSON, as a dict."""
+
     candidates: list[GeminiCandidate]
     promptFeedback: Json
     usageMetadata: Json
@@ -63,6 +65,11 @@ class _Candidate:
 
 
 class GeminiAccumulator(Accumulator[GeminiResponse]):
+    """Builds a `GeminiResponse` from events that you pass to `feed()`, with no I/O.
+
+    It takes `require_finish`, `max_reply_size` and `think_tags`, as `ReplyOptions` describes.
+    """
+
     format = GEMINI
 
     def __init__(self, **options: Any) -> None:

@@ -21,6 +21,8 @@ class _GeminiInteractionExtras(TypedDict, total=False):
 
 
 class GeminiInteraction(_GeminiInteractionExtras):
+    """The result of `gemini_interactions_stream`: the provider's own JSON, as a dict."""
+
     status: str
     steps: list[Json]
 
@@ -65,6 +67,11 @@ class _Step:
 
 
 class GeminiInteractionsAccumulator(Accumulator[GeminiInteraction]):
+    """Builds a `GeminiInteraction` from events that you pass to `feed()`, with no I/O.
+
+    It takes `require_finish`, `max_reply_size` and `think_tags`, as `ReplyOptions` describes.
+    """
+
     format = INTERACTIONS
 
     def __init__(self, **options: Any) -> None:

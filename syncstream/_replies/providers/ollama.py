@@ -17,6 +17,8 @@ class OllamaMessage(TypedDict, total=False):
 
 
 class OllamaResponse(TypedDict, total=False):
+    """The result of `ollama_stream`: the provider's own JSON, as a dict."""
+
     model: str
     created_at: str
     message: OllamaMessage  # from /api/chat
@@ -29,6 +31,11 @@ class OllamaResponse(TypedDict, total=False):
 
 
 class OllamaAccumulator(Accumulator[OllamaResponse]):
+    """Builds an `OllamaResponse` from events that you pass to `feed()`, with no I/O.
+
+    It takes `require_finish`, `max_reply_size` and `think_tags`, as `ReplyOptions` describes.
+    """
+
     format = OLLAMA
     framing = "ndjson"
     may_use_think_tags = True

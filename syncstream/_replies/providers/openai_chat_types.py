@@ -11,6 +11,8 @@ class ToolFunction(TypedDict):
 
 
 class ToolCall(TypedDict):
+    """A tool call in a chat message. Its `function` has a `name`, and `arguments` as JSON text."""
+
     id: str
     type: str
     function: ToolFunction
@@ -39,6 +41,8 @@ class ChatChoice(TypedDict):
 
 
 class ChatCompletion(TypedDict):
+    """The result of `openai_chat_stream`: a dict shaped like a response that was not streamed."""
+
     id: str
     object: str
     created: int

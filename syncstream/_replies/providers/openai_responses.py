@@ -52,6 +52,11 @@ _ENDS = {
 
 
 class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
+    """Builds an `OpenAIResponse` from events that you pass to `feed()`, with no I/O.
+
+    It takes `require_finish`, `max_reply_size` and `think_tags`, as `ReplyOptions` describes.
+    """
+
     format = RESPONSES
     uses_openai_variables = True
     names_its_events = True

@@ -21,6 +21,8 @@ class OutputItem(_OutputItemExtras):
 
 
 class OpenAIResponse(TypedDict):
+    """The result of `openai_responses_stream`: the provider's own JSON, as a dict."""
+
     id: str
     object: str
     model: str
