@@ -182,12 +182,16 @@ def test_closed_pipe_is_quiet(serve):
         assert (p.wait(PATIENCE), p.stderr.read()) == (141, b"")
 
 
-def test_demo_shows_a_stream_a_stall_and_a_cancel(run):
-    code, out, _ = run("--demo")
-    assert code == 0
-    for shown in ("finish_reason='stop'", "IdleTimeout", "only pings", "StreamCancelled"):
-        assert shown in out
-    assert out.count("saw the disconnect") == 2
+def test_demo_shows_a_stream_a_stall_a_cancel_a_retry_and_a_forged_end(run):
+    code, out, err = run("--demo")
+    assert (code, err) == (0, "")
+    live, stalled, cancelled, retried, forged = out.strip().split("\n\n")
+    assert "finish_reason='stop'" in live
+    assert "IdleTimeout" in stalled and "only pings" in stalled
+    assert "StreamCancelled" in cancelled
+    assert "saw the disconnect" in stalled and "saw the disconnect" in cancelled
+    assert "HTTP 429" in retried and "finish_reason='stop'" in retried
+    assert "delete all of the\n   IncompleteStream" in forged
 
 
 def test_headers_are_sent_as_typed(run, serve, tmp_path, monkeypatch):
