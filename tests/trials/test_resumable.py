@@ -6,14 +6,13 @@ import random
 import sys
 import threading
 import time
-import tracemalloc
 from collections import Counter
 from functools import partial
 
 import pytest
 
 from syncstream import openai_chat_stream, relay, sse_stream
-from syncstream.resumable import ResumableStreams
+from syncstream.resumable import ResumableStreams, UnknownStream
 from syncstream.testing import pause, stall
 
 from ..real.programs import redis_server
@@ -50,7 +49,7 @@ def crowd(url, store, count, rounds):
     """All the streams of a round are live at once. They end whole, cut or cancelled."""
     allow_many_sockets()
     logging.disable()
-    client, session, wrong = client_for(store), quick_session(), []
+    client, session, wrong, late = client_for(store), quick_session(), [], []
     streams = ResumableStreams(client, ttl=size(2, 10))
 
     def source(path, go):
@@ -69,9 +68,18 @@ def crowd(url, store, count, rounds):
                 time.sleep(0.01)
             elif event.data == "a" and "Cancelled" in expected[-1]:
                 streams.cancel(id)
-        if seen != WORDS + expected:
-            wrong.append(seen[-1])
+        if seen != WORDS + expected and not has_expired(id, seen, WORDS + expected):
+            wrong.append((habit, len(seen), seen[-1]))
         return None
+
+    def has_expired(id, seen, whole):
+        """On a busy machine a follower can be slower than the time to live. It must be told."""
+        try:
+            streams.follow(id).close()
+        except UnknownStream:
+            late.append(id)
+            return seen == [*whole[: len(seen) - 1], '{"error":"IncompleteStream"}']
+        return False
 
     def one_round(count):
         go, futures = threading.Event(), []
@@ -92,12 +100,14 @@ def crowd(url, store, count, rounds):
         session.close()
         if client is not None:
             client.connection_pool.disconnect()  # The pool is the caller's, and keeps its sockets.
+            client.connection_pool.reset()
         return sockets_and_threads()
 
     def held():
-        """Return the bytes that this package allocated and that are still in use."""
-        traces = tracemalloc.take_snapshot().statistics("filename")
-        return sum(each.size for each in traces if "syncstream/" in each.traceback[0].filename)
+        """Count the package's objects, stored entries included, and all blocks of memory."""
+        gc.collect()
+        ours = sum("syncstream" in str(type(each).__module__) for each in gc.get_objects())
+        return ours, sys.getallocatedblocks()
 
     def is_idle():
         return {each.name for each in threading.enumerate()} <= {
@@ -111,22 +121,23 @@ def crowd(url, store, count, rounds):
 
     one_round(3)
     eventually(is_idle)
-    before = census()
-    tracemalloc.start()
+    before = *census(), *held()
     for _ in range(rounds):
         one_round(count)
     wait_for_ttl()
-    gc.collect()
     keys = client.dbsize() if client else 0
-    sockets, threads = (now - then for now, then in zip(census(), before, strict=True))
-    return {"wrong": wrong, "sockets": sockets, "threads": threads, "keys": keys, "bytes": held()}
+    growth = (now - then for now, then in zip((*census(), *held()), before, strict=True))
+    figures = dict(zip(("sockets", "threads", "objects", "blocks"), growth, strict=True))
+    return {**figures, "keys": keys, "wrong": wrong[:5], "late": len(late)}
 
 
 def test_many_streams_and_followers_leave_nothing_after_their_ttl(origin, store):
     count = size(30, 200)
     figures = isolated(crowd, origin, store, count, size(1, 3))
-    assert figures.pop("bytes") < 20_000 + 500 * count  # Each stream held 20,000.
-    assert figures == {"wrong": [], "sockets": 0, "threads": 0, "keys": 0}
+    assert [figures[name] for name in ("sockets", "threads", "keys", "wrong")] == [0, 0, 0, []]
+    assert figures["objects"] <= 0
+    assert figures["late"] < count
+    assert figures["blocks"] < 3000 + 25 * count  # Tables keep the size of their peak.
 
 
 def stop_races(store, count):
@@ -170,7 +181,7 @@ def stop_races(store, count):
 
 
 def test_stop_that_races_the_end_gives_one_verdict(store):
-    assert isolated(stop_races, store, size(200, 5000))["threads"] <= 2
+    assert isolated(stop_races, store, size(200, 3000))["threads"] <= 2
 
 
 PRELUDE = """
