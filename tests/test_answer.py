@@ -339,3 +339,12 @@ def test_responses_call_with_no_id_or_arguments_is_sent_back_with_both():
 def test_responses_call_that_is_marked_incomplete_is_not_run(type):
     answer = responses({"type": type, "call_id": "c", "name": "f", "status": "incomplete"}).answer()
     assert (answer.outcome, answer.tool_calls, answer.messages) == ("length", [], [])
+
+
+def test_usage_includes_a_compaction():
+    totals = {"input_tokens": 10, "output_tokens": 2}
+    compaction = {"input_tokens": 100, "cache_read_input_tokens": 50, "output_tokens": 7}
+    steps = [compaction | {"type": "compaction"}, totals | {"type": "message"}]
+    delta = {"stop_reason": "end_turn"}
+    end = {"type": "message_delta", "delta": delta, "usage": totals | {"iterations": steps}}
+    assert anthropic_stream([end]).answer().usage == Usage(160, 9, 50)

@@ -185,7 +185,10 @@ class Engine:
                 if len(items) == most and (most or judge.has(view)):
                     break
             if intake.arrived:
-                self._try(intake.judge_next)
+                try:
+                    intake.judge_next()
+                except Exception as error:
+                    self._fail(error)
             elif outcome.ended and not self._done:
                 self._clean_up()
             elif items:
@@ -209,22 +212,25 @@ class Engine:
         try:
             step()
         except Exception as error:
-            self.intake.arrived.clear()
-            self.outcome.end(error)
+            self._fail(error)
             return False
         return True
+
+    def _fail(self, error: Exception) -> None:
+        self.intake.arrived.clear()
+        self.outcome.end(error)
 
     def _read_source(self, until: float) -> bool:
         """Read once, and return whether anything happened."""
         intake, timer, outcome = self.intake, self._timer, self.outcome
-        if (intake.tally.has_reply or intake.rules.finishing) and not self._try(
-            intake.look_for_end
-        ):
+        may_be_ending = intake.judge.wait is not intake.wait or intake.rules.finishing
+        if may_be_ending and not self._try(intake.look_for_end):
             return True
         draining = outcome.draining
         timeout = 0 if draining else timer.begin_read(until)
+        is_flooded = timer.late_reads and timer.is_flooded and not draining
         try:
-            items = QUIET if timer.is_flooded and not draining else self.source.read(timeout)
+            items = QUIET if is_flooded else self.source.read(timeout)
         except Exception as error:
             self._source_ended(error)
             return True

@@ -29,12 +29,14 @@ class Intake:
         self.judge = Judge(tally.ready)
         self.arrived: deque[Any] = deque()
         self.first_arrival: float | None = None
+        self.wait: Wait | None = None
+        """The reply's wait for its end, as last given to the clock."""
         self._timer = timer
         self._asks = False
-        self._wait: Wait | None = None  # the reply's, as last given to the clock
+        self._timer_knows = False  # whether it has been told of progress since the latest input
 
     def configure(self, rules: Rules, reply: Judge | None) -> None:
-        self.rules = rules
+        self.rules, self._timer_knows = rules, False
         self.judge = reply or self.judge
         self.judge.grace = rules.passed_grace()
         self.tally.has_reply |= reply is not None
@@ -55,13 +57,20 @@ class Intake:
         else:
             self.arrived += items
             self._timer.heard()
+            self._timer_knows = False
 
     def judge_next(self) -> None:
         item = self.arrived.popleft()
         if isinstance(item, Aside):
             self._act_on(item)
-        elif self._ask(item) if self.rules.asking else self._add(item):
-            self._timer.progress()
+        elif self.rules.asking:
+            if self._ask(item):
+                self._timer.progress()
+        else:
+            self.tally.judged += 1
+            if self.judge.add(item) and not self._timer_knows:
+                self._timer_knows = True
+                self._timer.progress()
 
     def look_for_end(self) -> None:
         """Before a read, start or cancel the wait for the end.
@@ -70,8 +79,8 @@ class Intake:
         use it up while the content that would have cancelled it sat unread.
         """
         clock, wait = self._timer.clock, self.judge.wait
-        if wait is not self._wait:
-            self._wait = wait
+        if wait is not self.wait:
+            self.wait = wait
             if wait is None or self.rules.decides_the_end():
                 wait = Wait(NEVER, suspends=False)
             clock.await_reply(monotonic() + wait.seconds, suspends=wait.suspends)
@@ -81,17 +90,14 @@ class Intake:
             if since is not None:
                 self._begin_grace(layer, since)
 
-    def _add(self, item: Any) -> bool:
-        self.tally.judged += 1
-        return self.judge.add(item)
-
     def _ask(self, item: Any) -> bool:
         """Add an item, and return whether it is progress by the caller's tests or the judge's."""
         self._timer.wait(monotonic())  # Or a flood of useless items would hardly move the clock.
         layers = self.rules.asking
         # These come first, so that an item is not delivered if a predicate raises on it.
         votes = [self._vote(layer, [item]) for layer in layers if layer.view == ITEMS]
-        progress = self._add(item)
+        self.tally.judged += 1
+        progress = self.judge.add(item)
         votes += [self._vote(x, self.judge.latest(x.view)) for x in layers if x.view != ITEMS]
         return False not in votes and (progress or True in votes)
 
@@ -124,5 +130,5 @@ class Intake:
             return
         if isinstance(aside, Connected):
             limits = self.rules.connection_limits(aside.options, aside.socket_timeout)
-            self._timer.connection = Clock(limits)
+            self._timer.connection, self._timer_knows = Clock(limits), False
         self.judge.notice(aside)

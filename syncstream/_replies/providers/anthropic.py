@@ -9,6 +9,7 @@ from .events import second_generation
 from .merge import Json, expect, extend, index_of, keep, object_in, plain, without
 from .reasons import reason_in
 from .recognise import ANTHROPIC
+from .template import Addition
 from .turn import Call, Outcome, Usage, count, without_nulls
 
 
@@ -96,11 +97,18 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         return plain(self._usage) or None
 
     def tokens(self) -> Usage:
-        usage = self.usage
+        usage = self.usage or {}
+        # A compaction is billed like the rest, but the provider's totals leave it out.
+        steps = usage["iterations"] if isinstance(usage.get("iterations"), list) else []
+        billed = [usage, *(s for s in steps if type(s) is dict and s.get("type") == "compaction")]
+
+        def total(*paths: str) -> int | None:
+            counts = [found for part in billed if (found := count(part, *paths)) is not None]
+            return sum(counts) if counts else None
+
         cache = ("cache_read_input_tokens", "cache_creation_input_tokens")
-        reasoning = count(usage, "output_tokens_details.thinking_tokens")
-        input, output = count(usage, "input_tokens", *cache), count(usage, "output_tokens")
-        return Usage(input, output, count(usage, cache[0]), reasoning)
+        input, output = total("input_tokens", *cache), total("output_tokens")
+        return Usage(input, output, total(cache[0]), total("output_tokens_details.thinking_tokens"))
 
     def calls(self) -> list[Call]:
         calls = []
@@ -166,6 +174,15 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
                 self.ending.finish(0, plain_stop=True)
             blocks = (block for at_index in self._open.values() for block in at_index)
             self.ending.last_event(calls_whole=all(block.type != "tool_use" for block in blocks))
+
+    def _only_addition(self, event: Json) -> Addition | None:
+        if event.get("type") != "content_block_delta":
+            return None
+        key = event["delta"]["type"].removesuffix("_delta")
+        if key not in _SPOKEN or not event["delta"].get(key):
+            return None
+        block = self._block_for(index_of(event), key)
+        return Addition(event["delta"][key], block.fields, key, _SPOKEN[key])
 
     def _start_message(self, message: Json) -> None:
         known, id = self._fields.get("id"), message.get("id")

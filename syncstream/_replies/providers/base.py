@@ -16,6 +16,7 @@ from .events import DONE, failed_finish, is_error, payload_of, provider_error
 from .merge import Json, Text, expect, plain
 from .reasons import Meaning, meaning_of
 from .recognise import Format, format_of, is_ping, unknown_format, wrong_format
+from .template import Addition, Template, template_of
 from .think import ThinkTags
 from .turn import Call, Outcome, Usage
 
@@ -41,6 +42,10 @@ def new_call_id() -> str:
 def _add_type(event: Json, name: str) -> None:
     if name != "message":  # That is what SSE calls an event with no name.
         event.setdefault("type", name)
+
+
+def _size_of(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
 
 
 def _label(value: object) -> str | None:
@@ -80,6 +85,8 @@ class Accumulator(ABC, Generic[T]):
         self._size = 0
         self._recognised = False  # whether any event has been in this format beyond doubt
         self._stranger = ""  # the first event before that which was no ping
+        self._template: Template | None = None  # of the latest event, if that only added text
+        self._misses = 0  # how many events with deltas have come since one fitted a template
         self.configure(**options)
 
     def configure(
@@ -125,6 +132,13 @@ class Accumulator(ABC, Generic[T]):
         `WrongFormat` if it is of another format, `IncompleteStream` if it begins a second reply,
         and `EventTooLarge` if it takes the reply past `max_reply_size`.
         """
+        if self._template is not None and type(payload) is SseEvent:
+            # The flags and the ending stand as the previous event left them, since it was alike.
+            size = self._size + _size_of(payload.data)
+            if size <= self._max_size and (delta := self._template.merge(payload)):
+                self._size, self._misses, self.deltas = size, 0, [delta]
+                return self.deltas
+        self._template = None
         self.progressed = self.replayed = False
         self.deltas = []
         event = payload_of(payload)
@@ -148,7 +162,18 @@ class Accumulator(ABC, Generic[T]):
         finally:
             if self._think is not None:
                 self._retold()
+        if self.deltas and type(payload) is SseEvent:
+            self._learn(payload, event)
         return self.deltas
+
+    def _learn(self, payload: SseEvent, event: Json) -> None:
+        """Make a template of an event that only added text."""
+        self._misses += 1
+        if self._misses & (self._misses - 1):
+            return  # Some servers vary every event, so the tries come only at powers of two.
+        addition = self._recognised and not self.ending.standing and self._only_addition(event)
+        if addition and (self._think is None or self._think.passes(addition.kind, addition.choice)):
+            self._template = template_of(payload, addition)
 
     def _retold(self) -> list[Delta]:
         """Turn the text that is inside think tags into reasoning."""
@@ -167,7 +192,7 @@ class Accumulator(ABC, Generic[T]):
         self._raise_if_error(event)
         if self.ending.standing is Standing.ENDED:
             return  # Only an error can change a reply after its last event.
-        self._size += len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
+        self._size += _size_of(text)
         if self._size > self._max_size:
             raise EventTooLarge(
                 f"the reply is over {self._max_size:,} bytes; "
@@ -199,6 +224,7 @@ class Accumulator(ABC, Generic[T]):
 
     def reconnected(self) -> None:
         """Note that the next event is the first of a new connection, which may start afresh."""
+        self._template = None
 
     def finish(self, *, clean: bool = True) -> list[Delta]:
         """Take the end of the events, and return the deltas that were held back until then.
@@ -206,7 +232,7 @@ class Accumulator(ABC, Generic[T]):
         Half of a surrogate pair whose other half never came is a U+FFFD.
         """
         deltas = self.feed(DONE) if clean and self._from_sdk else []  # SDKs hide it.
-        halves, self._halves = self._halves, {}
+        halves, self._halves, self._template = self._halves, {}, None
         self.deltas = [delta for text, delta in halves.items() if text.held]
         self._release()
         if self._think is not None:
@@ -252,6 +278,10 @@ class Accumulator(ABC, Generic[T]):
     @abstractmethod
     def _message(self) -> Json:
         """Return the message, which may hold `Text` and need not be a copy."""
+
+    def _only_addition(self, event: Json) -> Addition | None:
+        """Return the text of the event just merged, if merging it again would only add that."""
+        return None
 
     def _release(self) -> None:
         """Make the deltas that were held back in case a later event changed them."""

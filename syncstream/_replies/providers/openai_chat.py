@@ -25,6 +25,7 @@ from .openai_calls import Calls, GrowingCall
 from .openai_chat_types import ChatCompletion
 from .reasons import Meaning, meaning_of, reason_in
 from .recognise import CHAT
+from .template import Addition
 from .turn import Call, Outcome, Usage, count, without_nulls
 
 _TEXT_FIELDS: dict[str, Kind] = {
@@ -83,9 +84,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         self._content_is_plain = False  # whether content has come with no usage in the same event
         self._progress: Json = {}  # the latest of each field that reports progress
         self._choices: dict[int, _Choice] = {}
-        self._unchecked: list[
-            GrowingCall
-        ] = []  # whose arguments have grown since they were last whole
+        self._unchecked: list[GrowingCall] = []  # whose arguments have grown since they were whole
         self._after_reconnect = False
 
     @property
@@ -138,10 +137,25 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         choices = [choice.as_json() for choice in by_index(self._choices)]
         usage = self._fields["usage"] or self._nested_usage
         ours = {"object": "chat.completion", "choices": choices, "usage": usage}
-        return {**self._fields, **self._identity, **ours}
+        # The obfuscation is random padding, which only a stream has.
+        return {**without(self._fields.copy(), "obfuscation"), **self._identity, **ours}
 
     def reconnected(self) -> None:
+        super().reconnected()
         self._after_reconnect = bool(self._choices)
+
+    def _only_addition(self, event: Json) -> Addition | None:
+        entries = event.get("choices") or []
+        if len(entries) != 1 or event.get("usage") or not self._content_is_plain:
+            return None
+        delta, index = entries[0].get("delta") or {}, index_of(entries[0])
+        keys = [key for key, value in delta.items() if value and key != "role"]
+        if len(keys) != 1 or any(without(entries[0], "index", "delta").values()):
+            return None
+        key, message = keys[0], self._choices[index].message
+        if key in _TEXT_FIELDS and type(delta[key]) is str and type(message[key]) is Text:
+            return Addition(delta[key], message, key, _TEXT_FIELDS[key], index)
+        return None
 
     def _release(self) -> None:
         for choice in self._choices.values():

@@ -123,6 +123,7 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         return output
 
     def reconnected(self) -> None:
+        super().reconnected()
         self._sequence.may_replay()
 
     def _message(self) -> Json:

@@ -2,7 +2,7 @@
 
 import enum
 
-from .delta import Delta
+from .delta import Delta, Kind
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _LONGEST_LEAD = 100  # characters of white space that may come before the opening tag
@@ -23,12 +23,16 @@ class ThinkTags:
         # Each other choice's state, and the text that is held because it may be part of a tag.
         self._choices: dict[int, tuple[_State, str]] = {}
 
+    def passes(self, kind: Kind, choice: int) -> bool:
+        """Return whether such deltas are left as they are, from now on."""
+        return choice in self._answering or kind == "reasoning"
+
     def split(self, deltas: list[Delta]) -> list[Delta]:
         if len(deltas) == 1 and deltas[0].choice in self._answering:
             return deltas
         result: list[Delta] = []
         for delta in deltas:
-            if delta.choice in self._answering or delta.kind == "reasoning":
+            if self.passes(delta.kind, delta.choice):
                 result.append(delta)
             elif delta.kind == "text":
                 result += self._take(delta.choice, delta.text)
