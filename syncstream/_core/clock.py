@@ -25,6 +25,7 @@ class Limit(enum.IntEnum):
 Due = tuple[float, Limit]
 """A deadline, and the limit that passes at it."""
 NOT_DUE: Due = (NEVER, Limit.TOTAL)
+_READ = Limit.READ  # Looking up an enum's member is slow before Python 3.12.
 
 
 class Limits(NamedTuple):
@@ -75,11 +76,11 @@ class Clock:
             self.waiting_since = now - self._waited
         if self._silent_since is None:
             self._silent_since = now
-        return min(
-            self._fixed,
-            (self.waiting_since + self._allowance, self._allowance_limit),
-            (self._silent_since + self._silence, Limit.READ),
-        )
+        # This is the `min` of three `Due`s, which costs too much to do for every live event.
+        deadline, limit = self.waiting_since + self._allowance, self._allowance_limit
+        if self._silent_since + self._silence < deadline:
+            deadline, limit = self._silent_since + self._silence, _READ
+        return self._fixed if self._fixed[0] <= deadline else (deadline, limit)
 
     def pause(self, now: float) -> None:
         """The caller has an item that was no progress, and is not waiting while they use it."""

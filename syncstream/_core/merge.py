@@ -131,7 +131,8 @@ class MergeSource(Source[Any]):
             return None
         ready = self._ready(NEVER if timeout is None else timeout)
         items: list[Any] = []
-        for number in ready | self._overdue():
+        is_due = self._deadlines and self._deadlines[0][0] <= monotonic()
+        for number in ready | self._overdue() if is_due else ready:
             if self._aborted:
                 raise aborted()
             if number in self._live and self._error is None:

@@ -18,6 +18,7 @@ class Poller:
     def __init__(self) -> None:
         self._woken: deque[int] = deque()
         self._sleeping = False
+        self._longest_wait = longest_wait()
         self._watched: dict[int, tuple[Selectable, int]] = {}  # each socket, and its descriptor
         self._ghosts: set[int] = set()  # descriptors that were closed while they were watched
         self._bell, self._ringer = socket.socketpair()
@@ -65,7 +66,7 @@ class Poller:
     def wait(self, timeout: float) -> dict[int, None]:
         """Return the numbers that are ready, each once, after waiting up to `timeout` for one."""
         self._sleeping = True
-        timeout = 0 if self._woken else max(0, min(timeout, longest_wait()))
+        timeout = 0 if self._woken else max(0, min(timeout, self._longest_wait))
         began = monotonic()
         try:
             events = self._selector.select(timeout)
@@ -81,7 +82,7 @@ class Poller:
                 self._bell.recv(4096)
         if not events and timeout > 0.01 and monotonic() - began < timeout / 2:
             self._start_afresh()
-        return ready | self.take_woken()
+        return ready | self.take_woken() if self._woken else ready
 
     def close(self) -> None:
         if hasattr(self, "_selector"):  # It is not if there were no descriptors left to make it.

@@ -98,7 +98,8 @@ class Timer(Alarm):
 
     def wait(self, now: float) -> float:
         """The caller is waiting. Return when the first limit of either clock passes."""
-        return min(self.clock.wait(now)[0], self._connection_due(now)[0])
+        deadline = self.clock.wait(now)[0]
+        return deadline if self.connection is None else min(deadline, self._connection_due(now)[0])
 
     def nothing_came(self, events: int) -> StreamTimeout | None:
         """After a read that found nothing, stop the stream if one of its limits has passed.

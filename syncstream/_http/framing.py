@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import functools
 import io
+import sys
 
 _LONGEST_LINE = 65536  # as in http.client
+_LARGEST_CHUNK = sys.maxsize - 2  # which a read can ask for; a larger one never ends either
 
 
 class BadFraming(Exception):
@@ -64,16 +66,19 @@ class Chunked(Framing):
             if len(rest) > 2 and line == b"%x" % (len(rest) - 2):
                 return rest[:-2]
         wire, pieces, left = io.BytesIO(data), [], self._left
-        while True:
+        expects_size = not (self._line or self._in_trailers)
+        while left >= 0:
             if left:
-                piece = wire.read(min(left, len(data)))
-                pieces.append(piece[: max(left - 2, 0)])
-                if left := left - len(piece):
+                piece = wire.read(left)
+                if len(piece) < left:
+                    pieces.append(piece[: max(left - 2, 0)])
+                    left -= len(piece)
                     break
+                pieces.append(piece[:-2])
             line = wire.readline()
-            left = _plain_size(line) if len(line) < 12 and not self._line else 0
-            if (self._in_trailers or not left) and (left := self._other_line(line)) < 0:
-                break
+            if not (expects_size and len(line) < 12 and (left := _plain_size(line))):
+                left = self._other_line(line)
+                expects_size = not self._in_trailers
         self._left = max(left, 0)
         self.overran = self.ended and wire.tell() < len(data)
         return b"".join(pieces)
@@ -103,7 +108,7 @@ class Chunked(Framing):
 def _size(line: bytes) -> int:
     """Return the size on a chunk's first line, whatever extensions follow it, or -1."""
     try:
-        return max(int(line.partition(b";")[0], 16), -1)
+        return min(max(int(line.partition(b";")[0], 16), -1), _LARGEST_CHUNK)
     except ValueError:
         return -1
 

@@ -132,7 +132,9 @@ class ReplyJudge(Judge):
         if not most:
             return
         queue, self._searched = self.queue, (NOTHING, 0)
-        if view & EAGER:
+        if view == NOTHING:
+            queue.clear()
+        elif view & EAGER:
             for views, item in queue:
                 if views & view:
                     items.append(item.draft())  # One draft covers all that are waiting.
