@@ -4,7 +4,7 @@
 
 import typing as _typing
 
-from ._core.cancel import CancelToken, arm_pre_response_timeout
+from ._core.cancel import CancelToken, PreResponseTimeout, arm_pre_response_timeout
 from ._core.defaults import (
     get_openai_stream_first_event_timeout,
     get_openai_stream_idle_timeout,
@@ -88,6 +88,7 @@ __all__ = [
     "OpenAIChatAccumulator",
     "OpenAIResponse",
     "OpenAIResponsesAccumulator",
+    "PreResponseTimeout",
     "ProviderError",
     "ReadTimeout",
     "Relay",

@@ -9,9 +9,9 @@ import sys
 import threading
 import traceback
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import requests
 
@@ -24,9 +24,6 @@ from .._errors import StreamCancelled, StreamError
 from .._http.status import without_queries
 from .outflow import Outflow
 from .protocols import Protocol, ProtocolName
-
-if TYPE_CHECKING:
-    from .asgi import AsyncRelay
 
 OnEnd = Callable[[Exception | None], object]
 
@@ -117,7 +114,7 @@ class Relay(Iterator[bytes]):
             _log(failure)
         return ending
 
-    def __aiter__(self) -> AsyncRelay:
+    def __aiter__(self) -> AsyncIterator[bytes]:
         from .asgi import AsyncRelay  # which imports asyncio
 
         return AsyncRelay(self)
