@@ -68,7 +68,9 @@ def test_every_class_has_a_docstring_of_its_own():
 
 
 def test_every_method_has_a_docstring():
-    named = {name: function for name, function in methods() if "__" not in name}
+    # A property inherits a docstring, but its getter does not, so each is looked up on its class.
+    paths = {name: name.split(".") for name, _ in methods() if "__" not in name}
+    named = {name: getattr(CLASSES[owner], member) for name, (owner, member) in paths.items()}
     named = {name: f for name, f in named.items() if not name.endswith("Accumulator.usage")}
     assert [name for name, function in named.items() if not inspect.getdoc(function)] == []
 
