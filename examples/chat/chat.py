@@ -13,7 +13,7 @@ from pathlib import Path
 
 import upstream
 
-from syncstream import CancelToken, FirstEventTimeout, HTTPStatusError, IdleTimeout, StreamCancelled
+from syncstream import FirstEventTimeout, HTTPStatusError, IdleTimeout, StreamCancelled
 from syncstream.resumable import ResumableStreams, UnknownStream
 
 PAGE = Path(__file__).with_name("page.html").read_text("utf-8")
@@ -73,17 +73,16 @@ class Conversation:
             raise Refused(400, f"Send a prompt of 1 to {LONGEST_PROMPT:,} characters.")
         prompt = prompt.encode(errors="replace").decode()  # SQLite refuses half of an emoji.
         messages = [*self._earlier_messages(), {"role": "user", "content": prompt}]
-        id, cancel, reply = secrets.token_hex(8), CancelToken(), None
+        id, reply = secrets.token_hex(8), None
 
         # As a generator, this waits for the model in the background. So Stop and a reload work
         # before the first word too.
         def answer():
             nonlocal reply
-            reply = upstream.ask(messages, cancel)
+            reply = upstream.ask(messages)
             yield reply
 
         def save(error):
-            cancel.cancel()  # A Stop may have come while the request was still being made.
             so_far = reply.answer_so_far() if reply else None
             text = so_far.text + so_far.refusal if so_far else ""
             status = so_far.outcome if error is None else _status_of(error)

@@ -14,7 +14,7 @@ from syncstream.testing import Script, ScriptedServer, chat_script, cut, stall
 TIMEOUT = float(os.environ.get("CHAT_TIMEOUT", "30"))  # seconds of silence that count as a stall
 
 
-def ask(messages, cancel):
+def ask(messages):
     """Return the reply once it has begun, after one retry if need be."""
     body = {"model": os.environ.get("CHAT_MODEL", "default"), "messages": messages, "stream": True}
     headers = {"Authorization": f"Bearer {os.environ.get('API_KEY', 'none')}"}
@@ -25,7 +25,6 @@ def ask(messages, cancel):
         first_event_timeout=TIMEOUT,
         idle_timeout=TIMEOUT,
         total_timeout=600,
-        cancel=cancel,
     )
 
 

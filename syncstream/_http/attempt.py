@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import queue
+import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -12,7 +14,7 @@ from typing import Any
 
 import requests
 
-from .._core.cancel import CancelToken, arm_pre_response_timeout
+from .._core.cancel import CancelToken, Listener, arm_pre_response_timeout
 from .._core.sources import close_all
 from .._core.threads import start_thread
 from .._core.watchdog import Alarm, longest_wait
@@ -24,6 +26,10 @@ from .status import read_start, status_of
 
 in_flight: contextvars.ContextVar[Attempt | None] = contextvars.ContextVar("attempt", default=None)
 """The attempt that this thread is working on."""
+
+# Threads inherit a context, and one that is started here may be meant to outlive this one.
+_thread_stop: contextvars.ContextVar[tuple[int, CancelToken] | None]
+_thread_stop = contextvars.ContextVar("thread_stop", default=None)
 
 _BUFFERED = (
     "the headers came, but the response was not handed over within response_timeout; a session or "
@@ -59,8 +65,7 @@ class Attempt:
         with arm_pre_response_timeout(cancel, timeout) as timer:
             if timer.token is not None:
                 timer.token.add_listener(self)
-            if outer := in_flight.get():  # open_stream inside a subscription's connect function
-                outer.abandoned.add_listener(self)
+            stop_when_abandoned(self)
             deadline = timer.token if timeout else None
             try:
                 if not self._outcome:
@@ -128,6 +133,22 @@ class Attempt:
             return False
         self._decided.put(None)
         return True
+
+
+def abandon_requests_on(token: CancelToken | None) -> None:
+    """From now on, this token stops any request that this thread is waiting for."""
+    _thread_stop.set(None if token is None else (threading.get_ident(), token))
+
+
+def stop_when_abandoned(request: Listener) -> None:
+    """Cancel a request that this thread is about to wait for, if nobody waits for this thread."""
+    if outer := in_flight.get():  # The request is inside a sender or a connect function.
+        outer.abandoned.add_listener(request)
+    thread, token = _thread_stop.get() or (None, None)
+    if token is not None and thread == threading.get_ident():
+        is_cleaning_up = token.cancelled and sys.exc_info()[1] is not None
+        if not is_cleaning_up:  # A `finally` block may have to tell a server about the stop.
+            token.add_listener(request)
 
 
 def watch_response(response: requests.Response, **_: object) -> None:

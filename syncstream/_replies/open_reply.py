@@ -16,7 +16,7 @@ from .._core.rules import Layer, Rules
 from .._core.watchdog import log, longest_wait
 from .._errors import StreamCancelled
 from .._feeds.backoff import Backoff, describe
-from .._http.attempt import in_flight
+from .._http.attempt import stop_when_abandoned
 from .._typing import Unpack
 from .reply import Reply
 from .retryable import is_retryable, requested_wait
@@ -138,8 +138,7 @@ class _Race:
         self._stop.add_listener(self)
         if (token := self._layer.options.get("cancel")) is not None:
             token.add_listener(self._stop)
-        if outer := in_flight.get():  # This call is itself inside a sender or a connect function.
-            outer.abandoned.add_listener(self._stop)
+        stop_when_abandoned(self._stop)
         try:
             while True:
                 if (trial := self._wait()) is None:
