@@ -14,7 +14,9 @@ from syncstream import (
     StreamCancelled,
     iterate_with_idle_timeout,
     ndjson_stream,
+    open_reply,
     openai_chat_stream,
+    openai_responses_stream,
     relay,
     sse_stream,
     sse_stream_reconnecting,
@@ -231,3 +233,42 @@ def test_async_body_frees_the_database_connection_that_on_end_opened(tmp_path):
         print(used[0].connection)
     """
     assert python(code, tmp_path / "db") == "None"
+
+
+WHOLE = sse(say("a"), say("b"), say("c", finish="stop"), "[DONE]")
+
+
+@pytest.mark.parametrize("protocol", ["plain", "ai-sdk"])
+@pytest.mark.parametrize("wrap", [lambda reply: reply, lambda reply: [reply]])
+@pytest.mark.parametrize("read", [next, list, lambda reply: reply.answer()])
+def test_reply_that_was_read_before_is_sent_from_its_start(protocol, wrap, read):
+    read(reply := openai_chat_stream(WHOLE))
+    unread = relay(openai_chat_stream(WHOLE), protocol=protocol)
+    assert events(relay(wrap(reply), protocol=protocol)) == events(unread)
+
+
+def test_what_a_reply_has_said_is_sent_without_waiting_for_more(serve):
+    next(reply := openai_chat_stream(get(serve(sse(say("a")), stall()))))
+    body = relay(reply, keepalive=TICK)
+    assert next(body) == b"data: a\n\n"
+    body.close()
+
+
+@pytest.mark.parametrize("read", [next, list, lambda reply: reply.answer()])
+def test_native_refuses_a_reply_that_was_read_before(read):
+    read(reply := openai_chat_stream(WHOLE))
+    with pytest.raises(ValueError, match="has been read"):
+        relay(reply, protocol="native")
+
+
+def test_whole_reply_that_was_closed_unread_is_no_blank_success():
+    def closed():
+        message = {"type": "message", "content": [{"type": "output_text", "text": "a"}]}
+        response = {"status": "completed", "output": [message]}
+        whole = sse({"type": "response.completed", "response": response})
+        reply = open_reply(lambda: openai_responses_stream(whole))
+        reply.close()
+        return reply
+
+    assert events(relay(closed())) == [SseEvent("a"), DONE]
+    assert "StreamCancelled" in events(relay(closed(), protocol="native"))[-1].data

@@ -41,9 +41,7 @@ def resumable(generator):
 
 
 @pytest.mark.parametrize("start", [relayed, resumable])
-@pytest.mark.parametrize(
-    ("ask", "has_headers"), [(send, False), (race, False), (race, True)]
-)
+@pytest.mark.parametrize(("ask", "has_headers"), [(send, False), (race, False), (race, True)])
 def test_stop_drops_the_request_but_lets_the_generator_clean_up(serve, start, ask, has_headers):
     server = serve(Script(stall()) if has_headers else Script(before=stall()))
     other, statuses = serve("ok"), queue.SimpleQueue()

@@ -39,10 +39,16 @@ class Outflow:
             _judge_of(source).accumulator.format.key if isinstance(source, Reply) else None
         )
         self.protocol = protocol_named(protocol, self.format)
+        if self.protocol.reads_events and isinstance(source, Reply) and _has_been_read(source):
+            raise ValueError(
+                'this reply has been read, and the protocol "native" cannot send its events again; '
+                "relay it first, and call answer() afterwards"
+            )
         self.failure: Exception | None = None
         """Why the source is over, unless it is whole. It follows the bytes that came before it."""
         self._pending: deque[Any] = deque()  # items that have been read, and not yet encoded
         self._reply: Reply[Any] | None = None  # the one that is being relayed
+        self._deltas_sent = 0  # how much of its transcript has been encoded
         self._outer: Stream[Any] | None = None
         self._halted = CancelToken()
         if isinstance(source, Reply):
@@ -100,8 +106,9 @@ class Outflow:
             self._pending += items
         while self._pending and self._reply is None:
             if isinstance(item := self._pending.popleft(), Reply):
-                self._reply = item
+                self._reply, self._deltas_sent = item, 0
                 pieces.append(self.protocol.begin_reply())
+                self._catch_up(item, pieces)
             else:
                 pieces.append(item if type(item) is _Encoded else self.protocol.item(item))
         return True
@@ -113,6 +120,9 @@ class Outflow:
             return QUIET
         if items is None:
             answer, judge = reply.answer(), _judge_of(reply)
+            if protocol.reads_events and _unread(judge, ITEMS):
+                raise StreamCancelled("the source was closed")
+            self._catch_up(reply, pieces)
             # Until now choice 0 might still have come. If it has not, another stands in for it.
             if (choice := judge.accumulator.first_choice) and not protocol.reads_events:
                 pieces += (protocol.delta(d) for d in judge.transcript.deltas if d.choice == choice)
@@ -121,14 +131,33 @@ class Outflow:
         elif protocol.reads_events:
             pieces += map(protocol.item, items)
         else:
-            for delta in items:
-                if not delta.choice:
-                    pieces.append(protocol.delta(delta))
+            self._catch_up(reply, pieces)
         return True
+
+    def _catch_up(self, reply: Reply[Any], pieces: list[bytes]) -> None:
+        """Deltas are sent from the transcript, which also has those that someone else has read."""
+        if self.protocol.reads_events:
+            return
+        deltas = _judge_of(reply).transcript.deltas[self._deltas_sent :]
+        self._deltas_sent += len(deltas)
+        for delta in deltas:
+            if not delta.choice:
+                pieces.append(self.protocol.delta(delta))
 
 
 def _judge_of(reply: Reply[Any]) -> ReplyJudge:
     return cast(ReplyJudge, engine_of(reply)[0].intake.judge)
+
+
+def _unread(judge: ReplyJudge, view: int) -> int:
+    return sum(1 for views, _ in judge.queue if views & view)
+
+
+def _has_been_read(reply: Reply[Any]) -> bool:
+    """Return whether any of its content, or its end, has been taken."""
+    judge = _judge_of(reply)
+    is_spent = judge.concluded_whole and not _unread(judge, ITEMS)
+    return is_spent or _unread(judge, DELTAS) < len(judge.transcript.deltas)
 
 
 def _read(engine: Engine, view: int, until: float) -> list[Any] | Quiet | None:
