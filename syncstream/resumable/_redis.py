@@ -18,6 +18,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from ._connections import share_of, waits_for_a_connection
 from ._store import ENTRIES_IN_A_READ, LEASE, About, Entry, Pulse, Store
 
 _ABOUT = "0-1"
@@ -30,6 +31,7 @@ class RedisStore(Store):
         self._ttl = ttl
         self._longest_block = min(1, timeout / 2)  # A longer one would trip the socket's timeout.
 
+    @waits_for_a_connection
     def create(self, id: str, about: About) -> None:
         with self._client.pipeline(transaction=True) as step:
             step.xadd(_key(id, "events"), {"about": json.dumps(about._asdict())}, id=_ABOUT)
@@ -37,6 +39,7 @@ class RedisStore(Store):
             step.set(_key(id, "alive"), 1, px=_ms(LEASE))
             step.execute()
 
+    @waits_for_a_connection
     def append(self, id: str, entry: Entry) -> bool:
         # If Redis has lost the stream, it must not be made anew, with a hole and no expiry.
         key, options = _key(id, "events"), {"id": f"{entry.last}-0", "nomkstream": True}
@@ -48,8 +51,9 @@ class RedisStore(Store):
             step.delete(*(_key(id, name) for name in ("alive", "cancel", "watches")))
             return step.execute()[0] is not None
 
+    @waits_for_a_connection
     def find(self, id: str) -> tuple[About, Entry | None] | None:
-        with self._client.pipeline(transaction=True) as step:
+        with share_of(self._client).turn(), self._client.pipeline(transaction=True) as step:
             step.xrange(_key(id, "events"), _ABOUT, _ABOUT)
             step.xrevrange(_key(id, "events"), "+", "1-0", count=1)
             first, latest = step.execute()
@@ -58,14 +62,20 @@ class RedisStore(Store):
         about = json.loads(_fields(first[0][1])["about"])
         return About(*map(about.get, About._fields)), _entry(*latest[0]) if latest else None
 
+    @waits_for_a_connection
     def read(self, id: str, after: int, wait: float) -> list[Entry]:
-        block = _ms(min(wait, self._longest_block)) if wait > 0 else None
-        found = self._client.xread({_key(id, "events"): f"{after}-1"}, ENTRIES_IN_A_READ, block)
+        share = share_of(self._client)
+        with share.leave_to_block(wait) as may_block, share.turn():
+            block = _ms(min(wait, self._longest_block)) if may_block else None
+            found = self._client.xread({_key(id, "events"): f"{after}-1"}, ENTRIES_IN_A_READ, block)
         return [_entry(*each) for each in _entries_in(found)]
 
+    @waits_for_a_connection
     def is_alive(self, id: str) -> bool:
-        return bool(self._client.exists(_key(id, "alive")))
+        with share_of(self._client).turn():
+            return bool(self._client.exists(_key(id, "alive")))
 
+    @waits_for_a_connection
     def beat(self, id: str) -> Pulse:
         with self._client.pipeline(transaction=False) as step:
             step.pexpire(_key(id, "alive"), _ms(LEASE))
@@ -74,11 +84,13 @@ class RedisStore(Store):
             is_alive, has_events, (cancel, watches) = step.execute()
         return Pulse(bool(is_alive and has_events), cancel is not None, int(watches or 0))
 
+    @waits_for_a_connection
     def ask_to_cancel(self, id: str) -> None:
         self._client.set(_key(id, "cancel"), 1, px=_ms(LEASE))
 
+    @waits_for_a_connection
     def note_watching(self, id: str) -> None:
-        with self._client.pipeline(transaction=True) as step:
+        with share_of(self._client).turn(), self._client.pipeline(transaction=True) as step:
             step.incr(_key(id, "watches"))
             step.pexpire(_key(id, "watches"), _ms(LEASE))
             step.execute()

@@ -175,3 +175,50 @@ def test_what_is_written_is_what_version_1_reads_and_cancels(client, serve):
     ending = b'event: stream_error\ndata: {"error":"StreamCancelled"}\nid: 2\n\n'
     assert client.xrange(events) == [*VERSION_1[:2], (b"2-0", {b"data": ending, b"end": b"1"})]
     assert 590 < client.ttl(events) <= 600
+
+
+@pytest.fixture
+def default_client(store):
+    with pytest.importorskip("redis").Redis("127.0.0.1", urlsplit(store[0]).port) as client:
+        yield client
+
+
+def test_more_followers_than_connections_all_get_the_whole_answer(default_client, serve):
+    go, ends = threading.Event(), queue.SimpleQueue()
+    server = serve(sse(say("a")), wait_for(go), sse(say("b", finish="stop"), "[DONE]"))
+    id = ResumableStreams(default_client).start(openai_chat_stream(get(server)), on_end=ends.put)
+    rests = [in_thread(data, follower(default_client, id)) for _ in range(130)]
+    assert all(in_thread(default_client.ping).result(PATIENCE) for _ in range(20))
+    go.set()
+    assert ends.get(timeout=PATIENCE) is None
+    assert [rest.result(PATIENCE) for rest in rests] == [["b", "[DONE]"]] * 130
+
+
+def test_writer_and_follower_wait_for_a_connection(store):
+    redis, refused = pytest.importorskip("redis"), queue.SimpleQueue()
+
+    class Pool(redis.ConnectionPool):
+        is_full = False
+
+        def get_connection(self, *args, **kwargs):
+            if self.is_full:
+                refused.put(threading.current_thread().name)
+                raise redis.ConnectionError("Too many connections")
+            return super().get_connection(*args, **kwargs)
+
+    def words():
+        yield "a"
+        go.wait(PATIENCE)
+        yield "b"
+
+    go, pool = threading.Event(), Pool.from_url(store[0], socket_timeout=SOCKET_TIMEOUT)
+    with redis.Redis.from_pool(pool) as client:
+        events = follower(client, ResumableStreams(client).start(words()))
+        pool.is_full = True
+        rest = in_thread(data, events)
+        go.set()
+        waiting = {"syncstream-resumable", "syncstream-pump"}
+        while waiting:
+            waiting.discard(refused.get(timeout=PATIENCE))
+        pool.is_full = False
+        assert rest.result(PATIENCE) == ["b", "[DONE]"]
