@@ -28,20 +28,22 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--chart", type=Path, help="write the SSE chart to this SVG file")
+    parser.add_argument("--chart", type=Path, help="write the chart of the live figures to this SVG file")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no suite is named {unknown.pop()}")
+    if args.chart and args.suites and "live" not in args.suites:
+        parser.error("--chart needs the suite named live")
 
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES.split())
     print(f"Python {platform.python_version()}, {versions}.")
     with origin() as (url, trust):
         clients = Clients(trust)
         gc.freeze()  # or each collection would walk every peer's modules
-        for name in args.suites or SUITES:
-            figures = SUITES[name](clients, url, args.rounds)
-            if name == "sse" and args.chart:
-                args.chart.write_text(chart.svg(figures), encoding="utf-8")
+        figures = {name: SUITES[name](clients, url, args.rounds) for name in args.suites or SUITES}
+    if args.chart:
+        rows = figures["live"] + figures.get("crowds", [])
+        args.chart.write_text(chart.svg(rows), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,26 +1,33 @@
-"""The SSE figures as an SVG bar chart."""
+"""The live figures as an SVG bar chart."""
 
-from .contestants import FLOOR, OURS
+from html import escape
 
-TITLES = {"backlog": "Backlog", "bulk": "Bulk", "live": "Live", "tls": "Backlog over TLS"}
-COLOURS = {OURS: "#0b6bcb", FLOOR: "#d5d9de"}
+_LONGEST_BAR = 380
+_ROW_HEIGHT = 66
 
 
-def svg(means):
-    shapes = ['<text x="16" y="28" font-size="15">CPU µs per SSE event (shorter is better)</text>']
-    for panel, (delivery, times) in enumerate(means.items()):
-        left, top = 16 + 420 * (panel % 2), 62 + 165 * (panel // 2)
-        shapes.append(f'<text x="{left}" y="{top}" font-weight="bold">{TITLES[delivery]}</text>')
-        for row, name in enumerate(sorted(times, key=times.get)):
-            y, width = top + 10 + 21 * row, 190 * times[name] / max(times.values())
+def svg(rows):
+    """Each row is `(work, peer, our time, theirs, ratio)`."""
+    scale = _LONGEST_BAR / max(time for row in rows for time in row[2:4])
+    shapes = ['<text x="16" y="28" font-size="15">CPU µs per live event (shorter is better)</text>']
+    for number, (work, peer, ours, theirs, _) in enumerate(rows):
+        top = 58 + _ROW_HEIGHT * number
+        shapes.append(f'<text x="16" y="{top}" font-weight="bold">{_label(work)}</text>')
+        bars = (("syncstream", ours, "#0b6bcb", top + 7), (peer, theirs, "#8a939d", top + 26))
+        for name, time, colour, y in bars:
+            width = time * scale
             shapes += [
-                f'<text x="{left + 160}" y="{y + 12}" text-anchor="end">{name}</text>',
-                f'<rect x="{left + 168}" y="{y}" width="{width:.1f}" height="15" '
-                f'fill="{COLOURS.get(name, "#8a939d")}"/>',
-                f'<text x="{left + 174 + width:.1f}" y="{y + 12}">{times[name]:.2f}</text>',
+                f'<text x="262" y="{y + 12}" text-anchor="end">{_label(name)}</text>',
+                f'<rect x="270" y="{y}" width="{width:.1f}" height="15" fill="{colour}"/>',
+                f'<text x="{276 + width:.1f}" y="{y + 12}">{time:.1f}</text>',
             ]
+    height = 50 + _ROW_HEIGHT * len(rows)
     return (
-        '<svg xmlns="http://www.w3.org/2000/svg" width="860" height="380" font-size="12" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{height}" font-size="12" '
         'font-family="sans-serif" fill="#1c2024">\n'
         '<rect width="100%" height="100%" fill="white"/>\n' + "\n".join(shapes) + "\n</svg>\n"
     )
+
+
+def _label(markdown):
+    return escape(markdown.replace("`", ""))

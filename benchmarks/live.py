@@ -159,6 +159,8 @@ def crowds(clients, url, rounds):
     rows, sizes = [], []
     for streams in (200, 1000):
         contestants, count = _crowds(clients, streams), max(CROWD_EVENTS // streams, 50)
+        if streams > 200:
+            del contestants["httpx-sse, async"]  # It is the slowest, and takes far too long here.
         times = race(contestants, url("crowd", streams, count), streams * count, min(rounds, 3))
         peer = min(times.keys() - {OURS}, key=times.get)
         rows.append(

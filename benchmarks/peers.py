@@ -25,7 +25,7 @@ def _speedup(times):
 
 
 def sse(clients, url, rounds, deliveries=COUNTS):
-    """Return, for each delivery, each contestant's geometric mean over the event shapes."""
+    """Each figure is a geometric mean over the event shapes."""
     contestants, means, rows = clients.sse(), {}, []
     for delivery in deliveries:
         count = COUNTS[delivery]
@@ -46,7 +46,6 @@ def sse(clients, url, rounds, deliveries=COUNTS):
             ]
         )
     table("SSE: CPU µs per event", ["Delivery", *contestants, "Speed-up", "Worst shape"], rows)
-    return means
 
 
 def ndjson(clients, url, rounds):
