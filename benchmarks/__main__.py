@@ -28,7 +28,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--chart", type=Path, help="write the chart of the live figures to this SVG file")
+    parser.add_argument(
+        "--chart", type=Path, help="write the chart of the live figures to this SVG file"
+    )
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no suite is named {unknown.pop()}")

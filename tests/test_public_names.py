@@ -57,21 +57,19 @@ def test_type_hints_resolve_and_what_is_returned_can_be_imported():
         for cls in filter(is_ours, classes_in(returned)):
             if cls not in CLASSES.values():
                 problems[name] = cls
-    assert problems.keys() <= {"merge_streams"}
+    assert problems == {}
 
 
 def test_every_class_has_a_docstring_of_its_own():
     # A named tuple with no docstring is given its signature as one.
     docs = {name: vars(cls).get("__doc__") or "" for name, cls in CLASSES.items()}
-    bare = {name for name, doc in docs.items() if not doc or doc.startswith(f"{name}(")}
-    assert bare <= {"AnthropicAccumulator", "AnthropicMessage", "OpenAIChatAccumulator"}
+    assert [name for name, doc in docs.items() if not doc or doc.startswith(f"{name}(")] == []
 
 
 def test_every_method_has_a_docstring():
     # A property inherits a docstring, but its getter does not, so each is looked up on its class.
     paths = {name: name.split(".") for name, _ in methods() if "__" not in name}
     named = {name: getattr(CLASSES[owner], member) for name, (owner, member) in paths.items()}
-    named = {name: f for name, f in named.items() if not name.endswith("Accumulator.usage")}
     assert [name for name, function in named.items() if not inspect.getdoc(function)] == []
 
 

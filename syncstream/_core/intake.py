@@ -93,20 +93,20 @@ class Intake:
     def _ask(self, item: Any) -> bool:
         """Add an item, and return whether it is progress by the caller's tests or the judge's."""
         self._timer.wait(monotonic())  # Or a flood of useless items would hardly move the clock.
-        layers = self.rules.asking
-        # These come first, so that an item is not delivered if a predicate raises on it.
-        votes = [self._vote(layer, [item]) for layer in layers if layer.view == ITEMS]
+        layers, votes = self.rules.asking, []
+        for layer in layers:  # These are first, so an item is not delivered if a predicate raises.
+            if layer.view == ITEMS:
+                votes.append(self._vote(layer, (item,)))
         self.tally.judged += 1
         progress = self.judge.add(item)
-        votes += [self._vote(x, self.judge.latest(x.view)) for x in layers if x.view != ITEMS]
+        if len(votes) < len(layers):
+            votes += [self._vote(x, self.judge.latest(x.view)) for x in layers if x.view != ITEMS]
         return False not in votes and (progress or True in votes)
 
     def _vote(self, layer: Layer, items: Iterable[Any]) -> bool | None:
         """Return whether a layer finds progress among these, or `None` if it has no such test."""
-        is_progress, is_terminal = (
-            layer.options.get("is_progress"),
-            layer.options.get("is_terminal"),
-        )
+        is_progress = layer.options.get("is_progress")
+        is_terminal = layer.options.get("is_terminal")
         found = False
         for item in items:
             if is_progress and is_progress(item):

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
+from .._typing import Unpack
 from .clock import NEVER
 from .engine import Engine
 from .options import GuardOptions, check_callables, check_options
@@ -18,9 +19,6 @@ from .rules import Layer
 from .sources import QUIET, Callback, Quiet, Source, Wake, WithAsides, aborted
 from .stream import Stream, engine_of
 from .tally import Tally
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 K = TypeVar("K")
 T = TypeVar("T")

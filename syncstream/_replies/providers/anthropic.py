@@ -29,6 +29,8 @@ class ContentBlock(_ContentBlockExtras):
 
 
 class AnthropicMessage(TypedDict):
+    """The result of `anthropic_stream`: the provider's own JSON, as a dict."""
+
     id: str
     type: str
     role: str
@@ -77,6 +79,11 @@ class _Block:
 
 
 class AnthropicAccumulator(Accumulator[AnthropicMessage]):
+    """Builds an `AnthropicMessage` from events that you pass to `feed()`, with no I/O.
+
+    It takes `require_finish`, `max_reply_size` and `think_tags`, as `ReplyOptions` describes.
+    """
+
     format = ANTHROPIC
     names_its_events = True
 

@@ -246,7 +246,8 @@ class Accumulator(ABC, Generic[T]):
 
     @property
     @abstractmethod
-    def usage(self) -> Json | None: ...
+    def usage(self) -> Json | None:
+        """The provider's own token counts, or `None` so far."""
 
     def meaning(self) -> Meaning:
         """Return what the first choice's finish reason means."""

@@ -71,6 +71,11 @@ class _Choice:
 
 
 class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
+    """Builds a `ChatCompletion` from events that you pass to `feed()`, with no I/O.
+
+    It takes `require_finish`, `max_reply_size` and `think_tags`, as `ReplyOptions` describes.
+    """
+
     format = CHAT
     uses_openai_variables = True
     may_omit_finish = True
