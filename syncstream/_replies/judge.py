@@ -35,7 +35,7 @@ from .providers.recognise import advice_for_body
 # The views of a reply, besides its events. They are bits, since one entry can be in several.
 DELTAS: View = 4
 TEXT: View = 8
-NOTHING: View = 16
+NOTHING: View = 16 | EAGER
 _FIRST_JSON_VIEW: View = 32
 
 log = logging.getLogger("syncstream")

@@ -22,11 +22,12 @@ from .merge import (
     without,
 )
 from .openai_calls import Calls, GrowingCall
+from .openai_chat_turn import tokens_in, turn_of
 from .openai_chat_types import ChatCompletion
 from .reasons import Meaning, meaning_of, reason_in
 from .recognise import CHAT
 from .template import Addition
-from .turn import Call, Outcome, Usage, count, without_nulls
+from .turn import Call, Outcome, Usage
 
 _TEXT_FIELDS: dict[str, Kind] = {
     "content": "text",
@@ -40,7 +41,6 @@ _IDENTITY = ("id", "model", "created")  # the first real value stands; some serv
 _NOT_KEPT = frozenset(("index", "delta", "finish_reason", "message", "text"))
 # A delta's keys that describe only that event. Providers refuse a message that has them.
 _STREAM_LABELS = frozenset(("channel", "token_id", "index"))
-_ONLY_IN_RESPONSES = ("annotations", "executed_tools")
 _REASONING_FIELDS = [name for name, kind in _TEXT_FIELDS.items() if kind == "reasoning"]
 _REASONING_TEXTS = ("text", "summary", "thinking")  # where a block of reasoning has its text
 # The name of an unknown field that holds text, which comes in fragments like any other.
@@ -97,19 +97,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         return plain(self._fields["usage"] or self._nested_usage) or None
 
     def tokens(self) -> Usage:
-        usage = self.usage
-        input, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-        reasoning = _first_count(
-            usage, "completion_tokens_details.reasoning_tokens", "reasoning_tokens"
-        )
-        # Some servers leave the reasoning out of the output, which only their total shows.
-        extra = (count(usage, "total_tokens") or 0) - (input or 0) - (output or 0)
-        if input is not None and output is not None and extra > 0 and reasoning in (None, extra):
-            output += extra
-        cached = _first_count(
-            usage, "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens", "cached_tokens"
-        )
-        return Usage(input, output, cached, reasoning)
+        return tokens_in(self.usage)
 
     def meaning(self) -> Meaning:
         """A gateway may report a plain finish, and pass on the real reason beside it."""
@@ -124,19 +112,7 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         return [call.as_call() for call in calls]
 
     def turn(self, outcome: Outcome) -> list[Json]:
-        message = plain(self._choices[self.first_choice].as_json()["message"])
-        message = without_nulls(without(message, *_ONLY_IN_RESPONSES))
-        if outcome != "tool_calls":
-            message = without(message, "tool_calls", "function_call")
-        for call in (*message.get("tool_calls", ()), {"function": message.get("function_call")}):
-            if function := call.get("function"):
-                function["arguments"] = function["arguments"].strip() or "{}"
-        if audio := message.pop("audio", None):  # The provider keeps it, and takes only its id.
-            message |= {"audio": {"id": audio["id"]}} if audio.get("id") else {}
-            message["content"] = message.get("content") or audio.get("transcript")
-        content = message.get("content") or message.get("refusal") or None
-        is_empty = not (content or message.keys() & {"tool_calls", "function_call", "audio"})
-        return [] if is_empty else [message | {"content": content}]
+        return turn_of(plain(self._choices[self.first_choice].as_json()["message"]), outcome)
 
     def _message(self) -> Json:
         choices = [choice.as_json() for choice in by_index(self._choices)]
@@ -419,10 +395,6 @@ def _follows_signed_block(entry: Json, held: Json) -> bool:
     if entry.get("signature"):
         return bool(entry["signature"] != held["signature"])
     return any(map(entry.get, _REASONING_TEXTS))
-
-
-def _first_count(usage: Json | None, *paths: str) -> int | None:
-    return next((found for path in paths if (found := count(usage, path)) is not None), None)
 
 
 def _as_text(value: Any) -> str:
