@@ -12,6 +12,7 @@ from syncstream import (
     IncompleteStream,
     SseEvent,
     StreamCancelled,
+    anthropic_stream,
     iterate_with_idle_timeout,
     ndjson_stream,
     open_reply,
@@ -272,3 +273,11 @@ def test_whole_reply_that_was_closed_unread_is_no_blank_success():
 
     assert events(relay(closed())) == [SseEvent("a"), DONE]
     assert "StreamCancelled" in events(relay(closed(), protocol="native"))[-1].data
+
+
+def test_native_refuses_a_reply_whose_opening_event_was_taken():
+    opening = {"type": "message_start", "message": {"id": "m", "content": []}}
+    reply = anthropic_stream(sse(opening, {"type": "message_stop"}))
+    next(reply.iter_events())
+    with pytest.raises(ValueError, match="has been read"):
+        relay(reply, protocol="native")

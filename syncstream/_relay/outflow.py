@@ -154,10 +154,9 @@ def _unread(judge: ReplyJudge, view: int) -> int:
 
 
 def _has_been_read(reply: Reply[Any]) -> bool:
-    """Return whether any of its content, or its end, has been taken."""
+    """Return whether any of its events has been taken or passed over."""
     judge = _judge_of(reply)
-    is_spent = judge.concluded_whole and not _unread(judge, ITEMS)
-    return is_spent or _unread(judge, DELTAS) < len(judge.transcript.deltas)
+    return _unread(judge, ITEMS) < judge.events_queued
 
 
 def _read(engine: Engine, view: int, until: float) -> list[Any] | Quiet | None:

@@ -57,6 +57,7 @@ class ReplyJudge(Judge):
         self._ending = accumulator.ending
         self._json_views: list[JsonView] = []
         self._events = 0
+        self.events_queued = 0
         self._added = 0  # how many entries the latest event made
         self._searched = (NOTHING, 0)  # a view, and how many entries are known to lack it
         self._bare_errors = BareErrors()
@@ -77,6 +78,7 @@ class ReplyJudge(Judge):
         before = len(queue)
         if not accumulator.replayed:
             queue.append((ITEMS, item))
+            self.events_queued += 1
         self._queue(deltas)
         self._added = len(queue) - before
         if self.first_delta_at is None and accumulator.progressed:
