@@ -164,7 +164,8 @@ def post(request):
 )
 def test_post_that_may_have_run_is_not_repeated(serve, post, script, error):
     server = serve(script)
-    drain(post(server.url, response_timeout=10 * TICK), error)
+    limit = 20 * TICK if error is ResponseTimeout else PATIENCE
+    drain(post(server.url, response_timeout=limit), error)
     assert len(server.requests) == 1
 
 

@@ -216,7 +216,15 @@ EXTRAS = {
     ],
     "ollama": [line(images=["i"]) | {"response": "r", "thinking": "t", "logprobs": [1]}],
 }
-CORPUS = {name: [*EXTRAS[name], *sample.events] for name, sample in SAMPLES.items()}
+
+
+def _with_extras(name, sample):
+    # In these two formats, an opening event that follows content begins a second reply.
+    at = sample.finishing if name in ("bedrock", "gemini-interactions") else 0
+    return [*sample.events[:at], *EXTRAS[name], *sample.events[at:]]
+
+
+CORPUS = {name: _with_extras(name, sample) for name, sample in SAMPLES.items()}
 
 
 def check_reply(name, events):
