@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import ssl
 from contextlib import ExitStack
 
@@ -12,6 +13,11 @@ from syncstream.testing import Script, ScriptedServer
 from .proxy import connect_proxy
 from .samples import SAMPLES
 from .support import URLLIB3_FUTURE
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and many tests press Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
