@@ -14,6 +14,7 @@ from typing import Protocol
 from .._errors import ResponseTimeout
 from .clock import NEVER
 from .defaults import check_seconds
+from .queues import take
 from .watchdog import Alarm, longest_wait
 
 
@@ -57,7 +58,7 @@ class CancelToken:
         deadline = NEVER if timeout is None else monotonic() + timeout
         while not self.cancelled and (left := deadline - monotonic()) > 0:
             with suppress(queue.Empty):
-                waiter.woken.get(timeout=min(left, longest_wait()))
+                take(waiter.woken, min(left, longest_wait()))
         return self.cancelled
 
     def add_listener(self, listener: Listener) -> None:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from .queues import take
 from .sources import QUIET, Quiet, Source, Wake, aborted, close_all
 from .watchdog import log
 
@@ -85,7 +86,7 @@ class ThreadSource(Source[T]):
             raise aborted()
         self._order()
         try:
-            result = self._pump.results.get(timeout=timeout)
+            result = take(self._pump.results, timeout)
         except queue.Empty:
             return QUIET
         if self._aborted and not isinstance(result, list):

@@ -25,6 +25,7 @@ from time import monotonic
 from types import BuiltinFunctionType
 
 from .clock import NEVER
+from .queues import take
 
 LONGEST_WAIT = 1e6  # seconds; locks and sockets overflow on far larger timeouts
 _BATCH = 32
@@ -120,7 +121,7 @@ class Watchdog:
         self._wake_at = self._heap[0][0] if self._heap else NEVER
         wait = 0 if self._arrivals else self._wake_at - monotonic()
         with suppress(queue.Empty):
-            job = self._jobs.get(timeout=min(max(wait, 0), LONGEST_WAIT))
+            job = take(self._jobs, min(wait, LONGEST_WAIT))
             if job is not None and self.serving:
                 job()
 

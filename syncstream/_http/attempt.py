@@ -15,6 +15,7 @@ from typing import Any
 import requests
 
 from .._core.cancel import CancelToken, Listener, arm_pre_response_timeout
+from .._core.queues import take
 from .._core.sources import close_all
 from .._core.threads import start_thread
 from .._core.watchdog import Alarm, longest_wait
@@ -72,7 +73,7 @@ class Attempt:
                     start_thread("request", partial(self._work, send, deadline))
                 while not self._outcome:
                     with suppress(queue.Empty):
-                        self._decided.get(timeout=longest_wait())
+                        take(self._decided, longest_wait())
             except BaseException:
                 self.cancel(None)
                 kind, value = self._outcome["first"]

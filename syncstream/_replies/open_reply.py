@@ -12,6 +12,7 @@ from .._core.cancel import CancelToken
 from .._core.clock import NEVER, Clock, Limit
 from .._core.defaults import GENERIC, check_seconds
 from .._core.options import ReplyOptions, check_callables, check_options
+from .._core.queues import take
 from .._core.rules import Layer, Rules
 from .._core.watchdog import log, longest_wait
 from .._errors import StreamCancelled
@@ -172,7 +173,7 @@ class _Race:
                 return None
         with suppress(queue.Empty):
             timeout = min(start_at - now, self._deadline - now, longest_wait())
-            return self._finished.get(timeout=max(timeout, 0))
+            return take(self._finished, timeout)
         return None
 
     def _check_stopped(self) -> None:
