@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from time import monotonic
@@ -46,7 +47,7 @@ class Stream(Iterator[T]):
         self._engine = engine
         self._view = view
         self._outcome = engine.outcome
-        self._ready = engine.intake.tally.ready
+        self._ready: deque[T] = engine.intake.tally.ready
 
     @property
     def response(self) -> Any:
@@ -62,19 +63,16 @@ class Stream(Iterator[T]):
         return StreamStats(engine.intake.tally.delivered, engine.source.bytes_read, wait)
 
     def __next__(self) -> T:
-        item: T
         # Most items of a backlog take this path, which needs no claim since a pop is atomic.
         if self._ready and not self._outcome.halted:
             try:
-                item = self._ready.popleft()
+                return self._ready.popleft()
             except IndexError:
                 raise two_readers() from None
-        elif items := self._engine.read(self._view, NEVER, 1):
-            item = items[0]  # type: ignore[index]  # It is never QUIET without a deadline.
-        else:
-            self._engine.raise_error(self._view)
-            raise StopIteration
-        return item
+        if items := self._engine.read(self._view, NEVER, 1):
+            return items[0]  # type: ignore[index, no-any-return]  # It is never QUIET.
+        self._engine.raise_error(self._view)
+        raise StopIteration
 
     def poll(self, timeout: float | None = 0) -> bool:
         """Wait up to `timeout` seconds, and return whether `next()` will return or raise at once.

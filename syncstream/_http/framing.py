@@ -11,6 +11,7 @@ import io
 import sys
 
 _LONGEST_LINE = 65536  # as in http.client
+_LIVE_READ = 4096  # bytes; a larger read is not worth copying to see whether it is one chunk
 _LARGEST_CHUNK = sys.maxsize - 2  # which a read can ask for; a larger one never ends either
 
 
@@ -60,21 +61,22 @@ class Chunked(Framing):
         self._in_trailers = False
 
     def feed(self, data: bytes) -> bytes:
-        if not (self._left or self._line or self._in_trailers):
+        if len(data) < _LIVE_READ and not (self._left or self._line or self._in_trailers):
             # A live stream's read is nearly always one whole chunk.
             line, _, rest = data.partition(b"\r\n")
             if len(rest) > 2 and line == b"%x" % (len(rest) - 2):
                 return rest[:-2]
         wire, pieces, left = io.BytesIO(data), [], self._left
+        if left == 1 and wire.read(1):  # The previous read ended between a CR and its LF.
+            left = 0
         expects_size = not (self._line or self._in_trailers)
         while left >= 0:
             if left:
-                piece = wire.read(left)
-                if len(piece) < left:
-                    pieces.append(piece[: max(left - 2, 0)])
-                    left -= len(piece)
+                piece = wire.read(left - 2)
+                pieces.append(piece)
+                if len(ending := wire.read(2)) < 2:
+                    left -= len(piece) + len(ending)
                     break
-                pieces.append(piece[:-2])
             line = wire.readline()
             if not (expects_size and len(line) < 12 and (left := _plain_size(line))):
                 left = self._other_line(line)
