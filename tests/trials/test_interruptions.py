@@ -9,12 +9,13 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+import pytest
 import urllib3
 
 from syncstream import IncompleteStream, merge_streams, openai_chat_stream
 from syncstream.testing import Script, ScriptedServer
 
-from ..support import PATIENCE, chunk, in_thread, say, sse
+from ..support import PATIENCE, URLLIB3_FUTURE, chunk, in_thread, say, sse
 from . import isolated, size
 from .census import quick_session
 
@@ -60,6 +61,7 @@ def ctrl_c(count):
     return endings
 
 
+@pytest.mark.skipif(URLLIB3_FUTURE, reason="its pool cannot be made safe from Ctrl-C")
 def test_after_ctrl_c_the_result_is_whole_or_raises():
     count = size(300, 5000)
     endings = isolated(ctrl_c, count)
