@@ -29,6 +29,10 @@ PATIENCE = 200 * TICK
 URLLIB3_FUTURE = hasattr(urllib3, "HttpVersion")
 """Whether niquests is installed, and so has put its fork in the place of urllib3."""
 
+with_gil = pytest.mark.skipif(
+    not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="a stack is read only under the GIL"
+)
+
 A, B = b"data: a\n\n", b"data: b\n\n"
 PING = b": ping\n\n"
 
@@ -142,5 +146,5 @@ def python(code, *args, timeout=6 * PATIENCE, **kwargs):
         timeout=timeout,
         **kwargs,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()

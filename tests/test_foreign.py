@@ -42,13 +42,11 @@ from .support import (
     saw_disconnect,
     say,
     sse,
+    with_gil,
 )
 
 LIMITS = {"idle_timeout": TICK, "first_event_timeout": PATIENCE}
 posix = pytest.mark.skipif(os.name != "posix", reason="only POSIX can wait for a pipe")
-with_gil = pytest.mark.skipif(
-    not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="a stack is read only under the GIL"
-)
 
 
 @pytest.fixture(autouse=True)

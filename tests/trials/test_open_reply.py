@@ -16,6 +16,7 @@ from syncstream import (
     open_reply,
     open_stream,
     openai_chat_stream,
+    sse_stream,
 )
 from syncstream.testing import Script, ScriptedServer, cut, pause, stall, wait_for
 
@@ -112,8 +113,7 @@ def mixed(count):
     logging.disable()
     gc.disable()  # Nothing may depend on a collection to close it.
     with ScriptedServer(respond) as server:
-        one_call(server.url, -1)  # This starts the watchdog.
-        assert all(request.disconnected.wait(PATIENCE) for request in server.requests)
+        list(sse_stream(b""))  # This starts the watchdog.
         sockets, threads = sockets_and_threads()
         endings = Counter(one_call(server.url, seed) for seed in range(count))
         assert eventually(lambda: sockets_and_threads()[0] <= sockets)

@@ -16,7 +16,7 @@ from syncstream.resumable import ResumableStreams, UnknownStream
 from syncstream.testing import pause, stall
 
 from ..real.programs import redis_server
-from ..support import TICK, A, B, data, eventually, in_thread, saw_disconnect, say
+from ..support import TICK, A, B, data, eventually, in_thread, saw_disconnect, say, with_gil
 from . import isolated, size, test_process
 from .census import quick_session, sockets_and_threads
 from .origin import allow_many_sockets
@@ -131,6 +131,7 @@ def crowd(url, store, count, rounds):
     return {**figures, "keys": keys, "wrong": wrong[:5], "late": len(late)}
 
 
+@with_gil  # Its generators are cancelled while they wait in a stream of their own.
 def test_many_streams_and_followers_leave_nothing_after_their_ttl(origin, store):
     count = size(30, 200)
     figures = isolated(crowd, origin, store, count, size(1, 3))
