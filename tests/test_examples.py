@@ -62,6 +62,10 @@ def test_watch_resumes_after_a_cut_and_after_sigterm(serve, tmp_path):
                 assert eventually(lambda: saved() == expected)
             finally:
                 process.terminate()
+            if not eventually(lambda: process.poll() is not None):
+                # Python does not run the handler of a signal that comes just before a blocking
+                # call. If the handler did run, a second cancel changes nothing and the test fails.
+                process.terminate()
             assert process.wait(PATIENCE) == 0
 
     path = tmp_path / "copy.db"
