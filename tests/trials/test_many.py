@@ -127,8 +127,9 @@ def test_poll_and_merge_let_other_threads_run(serve, certificate, run_either):
         for url in urls:
             with sse_stream(fetch(url)) as events:
                 next(events)
+                was_ready = events.poll()
                 threading.Timer(0.05, events.close).start()
-                print(events.poll(), events.poll(20), ending(events) or "closed")
+                print(was_ready, events.poll(20), ending(events) or "closed")
 
         limits = {"first_event_timeout": 20, "idle_timeout": 1.5}
         members = [sse_stream(fetch(url), **limits) for url in urls]
