@@ -6,13 +6,16 @@ cannot be timed. And it returns one chunk for each call, which costs more than p
 
 from __future__ import annotations
 
-import functools
 import io
 import sys
 
 _LONGEST_LINE = 65536  # as in http.client
 _LIVE_READ = 4096  # bytes; a larger read is not worth copying to see whether it is one chunk
 _LARGEST_CHUNK = sys.maxsize - 2  # which a read can ask for; a larger one never ends either
+_MOST_KNOWN_LINES = 8192
+
+# The bytes that each short size line announces. Streams have few sizes, and a lookup beats a parse.
+_announced: dict[bytes, int] = {}
 
 
 class BadFraming(Exception):
@@ -78,7 +81,7 @@ class Chunked(Framing):
                     left -= len(piece) + len(ending)
                     break
             line = wire.readline()
-            if not (expects_size and len(line) < 12 and (left := _plain_size(line))):
+            if not (expects_size and (left := _announced.get(line, 0))):
                 left = self._other_line(line)
                 expects_size = not self._in_trailers
         self._left = max(left, 0)
@@ -103,6 +106,8 @@ class Chunked(Framing):
             return -1 if self.ended else 0
         if (size := _size(line)) < 0:
             self.error = BadFraming("a chunk's size is not a number")
+        elif size and len(line) < 12 and len(_announced) < _MOST_KNOWN_LINES:
+            _announced[line] = size + 2
         self._in_trailers = size == 0
         return size + 2 if size > 0 else size
 
@@ -113,10 +118,3 @@ def _size(line: bytes) -> int:
         return min(max(int(line.partition(b";")[0], 16), -1), _LARGEST_CHUNK)
     except ValueError:
         return -1
-
-
-@functools.lru_cache(maxsize=1024)  # Streams have few sizes, and a lookup beats a parse.
-def _plain_size(line: bytes) -> int:
-    """Return the bytes that a whole line announces, or 0 if it needs a closer look."""
-    size = _size(line)
-    return size + 2 if size > 0 and line.endswith(b"\n") else 0
