@@ -38,13 +38,9 @@ from .support import (
     sse,
     takes,
 )
-from .wires import lines, sets, threads_started
+from .wires import events_of, lines, sets, threads_started
 
 line = lines()
-
-
-def events_of(line, *steps, **options):
-    return sse_stream(get(line.serve(*steps), **line.arguments), **options)
 
 
 def by_key(pairs):

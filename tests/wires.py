@@ -8,9 +8,10 @@ from functools import partial
 
 import pytest
 
+from syncstream import sse_stream
 from syncstream.testing import Script
 
-from .support import TICK, URLLIB3_FUTURE
+from .support import TICK, URLLIB3_FUTURE, get
 
 
 def encoded(encoding, *steps):
@@ -83,3 +84,7 @@ def lines():
         return Line(serve, request.param)
 
     return line
+
+
+def events_of(line, *steps, **options):
+    return sse_stream(get(line.serve(*steps), **line.arguments), **options)
