@@ -22,6 +22,7 @@ from .._core.watchdog import Alarm, longest_wait
 from .._errors import ResponseTimeout, StreamCancelled
 from .body import body_of
 from .internals import keep_content
+from .openssl import forget_tls_errors
 from .socket_guard import SocketGuard, guard_of, raw_of
 from .status import read_start, status_of
 
@@ -119,6 +120,7 @@ class Attempt:
         try:
             response = send()
         except BaseException as error:
+            forget_tls_errors()  # A green thread shares them with the caller.
             if isinstance(deadline, Alarm):
                 # On a starved machine, the socket's later timeout can beat the watchdog here.
                 deadline.check(monotonic())

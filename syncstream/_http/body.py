@@ -21,6 +21,7 @@ from .._errors import IncompleteStream, cut_short
 from .._formats.gzip import GzipDecoder
 from . import internals
 from .framing import BadFraming, Framing
+from .openssl import forget_tls_errors
 from .receiver import READ_SIZE, Receiver
 from .socket_guard import ResponseGuard, guard_of, raw_of, tcp_socket
 
@@ -89,6 +90,7 @@ def _live_body(raw: Any, guard: ResponseGuard) -> Source[bytes]:
 
 def _failure(error: Exception, guard: ResponseGuard) -> Exception:
     """Return what to raise for an error in a read."""
+    forget_tls_errors()
     if guard.aborted:  # Any error is possible then, since the response may be closed under us.
         failure = guard.abort_error()
     elif isinstance(error, (urllib3.exceptions.DecodeError, ContentDecodingError)):

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._core.clock import NEVER
 from .._core.watchdog import LONGEST_WAIT, longest_wait
+from .openssl import forget_tls_errors
 
 READ_SIZE = 64 * 1024
 
@@ -71,6 +72,7 @@ class Receiver:
                 records.append(data)
         except OSError as error:
             if not _is_quiet(error):
+                forget_tls_errors()
                 self._recv = _raising(error)  # A reset is reported only once, so keep it.
         return b"".join(records)
 

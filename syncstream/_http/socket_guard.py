@@ -19,6 +19,7 @@ from .._core.cancel import CancelToken
 from .._core.sources import Wake, aborted
 from .._errors import StreamCancelled
 from . import internals
+from .openssl import forget_tls_errors
 from .receiver import receive_into
 
 _RESET_ON_CLOSE = struct.pack("hh" if os.name == "nt" else "ii", 1, 0)
@@ -123,6 +124,7 @@ class ResponseGuard(SocketGuard):
         try:
             count = receive_into(buffer, self.transport, sock, lambda: self.aborted)
         except OSError:
+            forget_tls_errors()
             if not self.aborted:
                 raise
             count = 0

@@ -23,6 +23,7 @@ from .._core.sources import aborted, close_all
 from .._core.stream import Stream, engine_of
 from .._core.threads import ThreadSource
 from .._http.foreign import guard_beneath, guard_in
+from .._http.openssl import forget_tls_errors
 from .._http.socket_guard import ResponseGuard
 from .pipe import Waiter, prepare_pipes, wait_with
 
@@ -63,6 +64,7 @@ class _Pull(Iterator[T]):
                 raise aborted()
             item = self._first() if self._iterator is None else next(self._iterator)
         except Exception as error:
+            forget_tls_errors()  # A green thread shares them with the caller.
             self._raise_if_aborted(error)
             raise
         finally:

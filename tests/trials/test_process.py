@@ -282,3 +282,24 @@ def test_no_callback_runs_on_the_watchdog_or_can_kill_it(origin):
         print("syncstream-watchdog" in threads)
     """
     assert run(code, origin) == ["FirstEventTimeout", "SystemExit", "TotalTimeout", "False"]
+
+
+@pytest.mark.parametrize("reader", ["sse_stream(response)", "content()", "lines()"])
+def test_stopping_one_tls_stream_does_not_break_the_next(serve, certificate, run_either, reader):
+    """With OpenSSL 3.4 or later, the first read's error is left where the second would find it."""
+    code = f"""
+        def content():
+            yield response.content
+
+        def lines():
+            return iterate_with_idle_timeout(response.iter_lines())
+
+        os.environ["REQUESTS_CA_BUNDLE"] = sys.argv[2]
+        healthy, token = sse_stream(get()), CancelToken()
+        next(healthy)
+        response = open_stream("GET", URL, cancel=token)
+        threading.Timer(0.1, token.cancel).start()
+        print(ending(SseEvent("") for _ in {reader}), healthy.poll(0.01))
+    """
+    url = serve(A, stall(), tls=certificate[0]).url
+    assert run_either(code, url, certificate[1]) == ["StreamCancelled", "False"]
