@@ -1,3 +1,5 @@
+import json
+from itertools import combinations_with_replacement
 from unittest.mock import ANY
 
 import pytest
@@ -359,8 +361,48 @@ def test_placeholder_goes_whatever_comes_with_it():
     for event in events:
         event["choices"][0]["finish_reason"] = "tool_calls"
     assert [delta.text for delta in reply_to(*events)] == ['{"n":1}']
-    split = [call(0, "a", "f", "{"), call(0, arguments="}"), call(0, arguments='{"n":1}'), "[DONE]"]
-    assert accumulate_openai_tool_calls(split)[0]["function"]["arguments"] == '{"n":1}'
+
+
+def splits_of(text):
+    """Yield the text a character at a time, and in every way of cutting it up to twice."""
+    yield list(text)
+    for first, second in combinations_with_replacement(range(len(text)), 2):
+        yield [text[:first], text[first:second], text[second:]]
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        ('{}{"n":{}}', {"n": {}}),
+        (' {\n} { "n":1}', {"n": 1}),
+        ("{}{ }[1]", [1]),
+        (" { } ", {}),
+        (' { "\ud83c\udf0d":1}', {"🌍": 1}),
+    ],
+)
+def test_placeholder_goes_however_it_is_split(sent, expected):
+    for first, *rest in splits_of(sent):
+        events = [call(0, "a", "f", first), *(call(0, arguments=text) for text in rest)]
+        reply = reply_to(*events)
+        said = "".join(delta.text for delta in reply)
+        assert said == reply.answer().tool_calls[0].arguments, (first, rest)
+        assert json.loads(said) == expected
+        assert list(reply_to(*events).iter_json(tool_index=0))[-1] == expected
+
+
+@pytest.mark.parametrize("start", [" ", "{", " { "])
+def test_what_may_begin_a_placeholder_is_kept_when_the_reply_is_cut(start):
+    accumulator = OpenAIChatAccumulator()
+    assert accumulator.feed(call(0, "a", "f", start)) == [Delta("tool_call", "", 0, 0, "a", "f")]
+    (made,) = accumulator.snapshot()["choices"][0]["message"]["tool_calls"]
+    assert made["function"]["arguments"] == start
+    assert [delta.text for delta in accumulator.finish(clean=False)] == [start]
+
+
+def test_what_a_finish_released_is_not_said_again():
+    finish = chunk(finish="tool_calls")
+    events = [call(0, "a", "f", "{"), finish, call(0, arguments=" "), call(0, arguments='"n":1}')]
+    assert "".join(delta.text for delta in reply_to(*events, finish)) == '{ "n":1}'
 
 
 def test_each_signature_has_a_block_of_its_own_and_only_one():

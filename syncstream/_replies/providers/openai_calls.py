@@ -1,5 +1,7 @@
 """The tool calls of OpenAI's chat. Compatible servers disagree on how to send their fragments."""
 
+import re
+
 from ..._formats.text import Nesting, parse_json
 from .base import Tool, new_call_id, tool_label
 from .delta import Delta
@@ -7,6 +9,8 @@ from .merge import Json, Text, expect, index_of
 from .turn import Call
 
 _ARGUMENTS = {"function": "arguments", "custom": "input"}  # for each type of call
+# Some servers open a call with `{}`, and then send its real arguments after that.
+_REPLACED_PLACEHOLDER = re.compile(r"\s*\{\s*\}\s*(?=\S)")
 
 
 class GrowingCall:
@@ -21,10 +25,12 @@ class GrowingCall:
         self.announced = False
         """Whether a delta has opened this call."""
         self.withheld = False
-        """Whether its arguments are a `{}` that no delta has said, as the real ones may follow."""
-        self.clear_arguments()
+        """Whether no delta has said its arguments, because they may be a placeholder."""
+        # The arguments without their spaces while they are `{}` or a start of that, and then None.
+        self._placeholder: str | None = "" if kind == "function" else None
+        self._clear_arguments()
 
-    def clear_arguments(self) -> None:
+    def _clear_arguments(self) -> None:
         self.body[self.field] = Text()
         self._nesting = Nesting()
         self._scanned = 0  # how many fragments `_nesting` has seen
@@ -50,14 +56,33 @@ class GrowingCall:
         announced, self.announced = self.announced, True
         return [] if announced and not text else [Delta("tool_call", text, choice, *self.label())]
 
-    def is_placeholder(self, fragment: str) -> bool:
-        """Return whether a fragment is a `{}` that opens the arguments."""
-        return self.kind == "function" and fragment.strip() == "{}" and self._is_blank()
+    def admit(self, fragment: str) -> str:
+        """Return the text that a fragment adds to the arguments, and decide if it is `withheld`.
 
+        A placeholder is dropped once anything follows it. Text that was withheld and turns out to
+        be no placeholder is taken out of the arguments and returned too, so that a delta says it.
+        """
+        if self._placeholder is None:
+            return fragment
+        text, start = self._placeholder + fragment, 0
+        while found := _REPLACED_PLACEHOLDER.match(text, start):
+            start = found.end()
+        if start:
+            fragment = text = text[start:]
+            self._clear_arguments()
+        if "{}".startswith(bare := "".join(text.split())):
+            self._placeholder = bare
+            self.withheld |= not self.body[self.field]  # A finish may have released its start.
+            return fragment
+        if self.withheld:
+            fragment = str(self.body[self.field]) + fragment
+            self._clear_arguments()
+        self._placeholder, self.withheld = None, False
+        return fragment
+
+    @property
     def has_only_placeholder(self) -> bool:
-        parts = self.body[self.field].parts
-        is_short = self.kind == "function" and len(parts) < 3
-        return self.withheld or (is_short and "".join(parts).strip() == "{}")
+        return self._placeholder == "{}"
 
     def is_repeat(self, fragment: str) -> bool:
         """Return whether a fragment follows whole arguments, and is those again or `{}`."""
@@ -79,7 +104,7 @@ class GrowingCall:
         if name != self.body["name"]:
             return True
         fragment = str(body.get(self.field) or "")
-        if index is not None and fragment != "{}" and self.has_only_placeholder():
+        if index is not None and fragment != "{}" and self.has_only_placeholder:
             return False  # These are the real arguments.
         return not id and (fragment.startswith("{") or index is None) and self._is_json()
 

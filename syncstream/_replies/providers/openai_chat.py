@@ -307,18 +307,13 @@ class OpenAIChatAccumulator(Accumulator[ChatCompletion]):
         if fragment and not call.is_repeat(fragment):
             self._merge_arguments(call, fragment, choice.index)
         # An opening waits for the call's id, so that all of its deltas have the same one.
-        if call.withheld or not (call.announced or (call.sent_id and call.body["name"])):
-            choice.held[call] = None
-        else:
+        if call.sent_id and call.body["name"] and not call.has_only_placeholder:
             self.deltas += call.release(choice.index, arguments=False)
+        if call.withheld or not call.announced:
+            choice.held[call] = None
 
     def _merge_arguments(self, call: GrowingCall, fragment: str, choice: int) -> None:
-        if call.is_placeholder(fragment):
-            call.clear_arguments()
-            call.withheld = True
-        elif not fragment.isspace() and call.has_only_placeholder():
-            call.clear_arguments()
-            call.withheld = False
+        fragment = call.admit(fragment)
         call.announced |= not call.withheld
         if self._unchecked[-1:] != [call]:
             self._unchecked.append(call)
