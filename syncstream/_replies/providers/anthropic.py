@@ -6,11 +6,11 @@ from ..._formats.text import dump_json
 from .base import Accumulator, Tool, tool_label
 from .delta import Delta, Kind
 from .events import second_generation
-from .merge import Json, expect, extend, index_of, keep, object_in, plain, without
+from .merge import Json, expect, extend, in_order, index_of, keep, object_in, plain, without
 from .reasons import reason_in
 from .recognise import ANTHROPIC
 from .template import Addition
-from .turn import Call, Outcome, Usage, count, without_nulls
+from .turn import Call, Outcome, Usage, call_of, count, without_nulls
 
 
 class _ContentBlockExtras(TypedDict, total=False):
@@ -63,7 +63,7 @@ class _Block:
         self.withdrawn = False  # the provider marked it incomplete, and leaves it out of content
 
     def as_json(self, is_whole: bool) -> Json:
-        """`is_whole` says that a call with no arguments so far has none."""
+        """This may hold `Text`. `is_whole` says that a call with no arguments so far has none."""
         if self.tool is None:
             return self.fields
         fields = self.fields.copy()
@@ -118,17 +118,14 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
         return Usage(input, output, total(cache[0]), total("output_tokens_details.thinking_tokens"))
 
     def calls(self) -> list[Call]:
-        calls = []
-        for block, fields in self._content():
-            if block.type == "tool_use":
-                _, id, name = self._tool_of(block)
-                # Arguments that never began are as unfinished as any.
-                text = dump_json(fields["input"]) if "input" in fields else fields["partial_json"]
-                calls.append(Call(id or "", name or "", text.strip() or "{"))
-        return calls
+        return [
+            call_of(self._tool_of(block), fields.get("input"), fields.get("partial_json"))
+            for block, fields in self._content()
+            if block.type == "tool_use"
+        ]
 
     def turn(self, outcome: Outcome) -> list[Json]:
-        blocks = self._content()
+        blocks = [(block, plain(fields)) for block, fields in self._content()]
         answered = {str(fields.get("tool_use_id")) for _, fields in blocks}
         content: list[Json] = []
         for block, fields in blocks:
@@ -142,21 +139,18 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
             content.pop()  # A turn may not end with its reasoning.
         return [{"role": "assistant", "content": [*map(without_nulls, content)]}] if content else []
 
-    def _in_order(self) -> list[_Block]:
-        return [block for _, block in sorted(self._blocks, key=lambda pair: pair[0])]
-
     def _content(self) -> list[tuple[_Block, Json]]:
-        blocks = self._in_order()
+        blocks = in_order(self._blocks)
         over = self.finished and self.finish_reason in ("tool_use", "end_turn")
         cut = blocks[-1] if blocks and self.finish_reason == "max_tokens" else None
         return [
-            (block, plain(block.as_json(over or (block.stopped and block is not cut))))
+            (block, block.as_json(over or (block.stopped and block is not cut)))
             for block in blocks
             if not block.withdrawn
         ]
 
     def _message(self) -> Json:
-        blocks, content = self._in_order(), [fields for _, fields in self._content()]
+        blocks, content = in_order(self._blocks), [fields for _, fields in self._content()]
         message = {**self._fields, "content": content, "usage": self._usage}
         if blocks and blocks[-1].withdrawn:
             last = blocks[-1].as_json(False)

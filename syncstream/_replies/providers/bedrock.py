@@ -4,14 +4,13 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable
 from typing import Any, TypedDict
 
-from ..._formats.text import dump_json
 from .base import NO_TOOL, Accumulator, tool_label
 from .delta import Kind
 from .events import second_generation
-from .merge import Json, expect, extend, index_of, keep, object_in, plain, without
+from .merge import Json, expect, extend, in_order, index_of, keep, object_in, plain, without
 from .reasons import reason_in
 from .recognise import BEDROCK
-from .turn import Call, Outcome, Usage, count, without_nulls
+from .turn import Call, Outcome, Usage, call_of, count, without_nulls
 
 
 class BedrockMessage(TypedDict):
@@ -104,14 +103,8 @@ class BedrockAccumulator(Accumulator[BedrockResponse]):
         return Usage(input, output, count(usage, cache[0]))
 
     def calls(self) -> list[Call]:
-        calls = []
-        for block, content in self._content():
-            if block.kind == "tool_call":
-                use, (_, id, name) = content["toolUse"], block.tool
-                # Arguments that never began are as unfinished as any.
-                text = dump_json(use["input"]) if "input" in use else use["partialInput"]
-                calls.append(Call(id or "", name or "", text.strip() or "{"))
-        return calls
+        uses = [(b, content["toolUse"]) for b, content in self._content() if b.kind == "tool_call"]
+        return [call_of(b.tool, use.get("input"), use.get("partialInput")) for b, use in uses]
 
     def turn(self, outcome: Outcome) -> list[Json]:
         blocks = self._content(bytes if self._blobs_came_decoded else _base64)
@@ -135,7 +128,7 @@ class BedrockAccumulator(Accumulator[BedrockResponse]):
     def _content(
         self, write_blob: Callable[[bytes], object] = _base64
     ) -> list[tuple[_Block, Json]]:
-        blocks = [block for _, block in sorted(self._blocks, key=lambda pair: pair[0])]
+        blocks = in_order(self._blocks)
         over = self.finished and self.finish_reason in ("tool_use", "end_turn")
         cut = blocks[-1] if blocks and self.meaning() == "length" else None
         return [

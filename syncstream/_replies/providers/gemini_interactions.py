@@ -6,10 +6,10 @@ from ..._formats.text import dump_json
 from .base import NO_TOOL, Accumulator, tool_label
 from .delta import Delta, Kind
 from .events import provider_error, second_generation
-from .merge import Json, expect, extend, index_of, keep, object_in, plain, without
+from .merge import Json, expect, extend, in_order, index_of, keep, object_in, plain, without
 from .reasons import Meaning, meaning_of, reason_in
 from .recognise import INTERACTIONS
-from .turn import Call, Outcome, Usage, count, without_nulls
+from .turn import Call, Outcome, Usage, call_of, count, without_nulls
 
 
 class _GeminiInteractionExtras(TypedDict, total=False):
@@ -98,15 +98,11 @@ class GeminiInteractionsAccumulator(Accumulator[GeminiInteraction]):
         return super().meaning()
 
     def calls(self) -> list[Call]:
-        calls = []
-        for step, fields in self._content():
-            if step.kind == "tool_call":
-                _, id, name = step.tool
-                # Arguments that never began are as unfinished as any.
-                whole = "arguments" in fields
-                text = dump_json(fields["arguments"]) if whole else fields["partial_arguments"]
-                calls.append(Call(id or "", name or "", text.strip() or "{"))
-        return calls
+        return [
+            call_of(step.tool, fields.get("arguments"), fields.get("partial_arguments"))
+            for step, fields in self._content()
+            if step.kind == "tool_call"
+        ]
 
     def turn(self, outcome: Outcome) -> list[Json]:
         steps = [(step, plain(fields)) for step, fields in self._content()]
@@ -126,7 +122,7 @@ class GeminiInteractionsAccumulator(Accumulator[GeminiInteraction]):
         return {"type": "model_output", "content": [{"type": "text", "text": text}]}
 
     def _content(self) -> list[tuple[_Step, Json]]:
-        steps = [step for _, step in sorted(self._steps, key=lambda pair: pair[0])]
+        steps = in_order(self._steps)
         over = self.finished and self.finish_reason in ("completed", "requires_action")
         cut = steps[-1] if steps and super().meaning() == "length" else None
         return [(step, step.as_json(over or (step.stopped and step is not cut))) for step in steps]

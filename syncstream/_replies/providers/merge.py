@@ -120,6 +120,11 @@ def by_index(entries: dict[int, T]) -> list[T]:
     return [entries[index] for index in sorted(entries)]
 
 
+def in_order(entries: list[tuple[int, T]]) -> list[T]:
+    """Sort entries by their indexes. Those that share an index keep the order they came in."""
+    return [entry for _, entry in sorted(entries, key=lambda pair: pair[0])]
+
+
 def plain(value: Any) -> Any:
     """Return a deep copy as plain JSON, whose text all encodes as UTF-8.
 

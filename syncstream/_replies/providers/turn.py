@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from ..._errors import InvalidJson, excerpt
-from ..._formats.text import parse_json
+from ..._formats.text import dump_json, parse_json
 from .merge import Json
 
 Outcome = Literal["stop", "tool_calls", "length", "refusal", "paused", "other"]
@@ -42,6 +42,16 @@ class Usage(NamedTuple):
     output: int | None = None
     cached: int | None = None
     reasoning: int | None = None
+
+
+def call_of(
+    tool: tuple[int | None, str | None, str | None], parsed: Json | None, unparsed: str | None
+) -> Call:
+    """Make the call for a format whose result has either `parsed` arguments or `unparsed` text."""
+    _, id, name = tool
+    text = (unparsed or "").strip() if parsed is None else dump_json(parsed)
+    # Arguments that never began are as unfinished as any.
+    return Call(id or "", name or "", text or "{")
 
 
 def count(usage: Json | None, *paths: str) -> int | None:
