@@ -6,6 +6,7 @@ import pytest
 
 import syncstream
 import syncstream.testing
+import syncstream.types
 from syncstream.testing import Script
 
 from .samples import SAMPLES
@@ -52,7 +53,7 @@ def test_snippets_run(serve, page):
 
 def test_reference_names_everything_public():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    names = [*syncstream.__all__, *syncstream.testing.__all__, "show"]
+    names = [*syncstream.__all__, *syncstream.testing.__all__, *syncstream.types.__all__, "show"]
     assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
 
 

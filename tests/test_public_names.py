@@ -7,7 +7,13 @@ import typing
 
 import pytest
 
-MODULES = ["syncstream", "syncstream.testing", "syncstream.resumable", "syncstream.notebook"]
+MODULES = [
+    "syncstream",
+    "syncstream.testing",
+    "syncstream.resumable",
+    "syncstream.notebook",
+    "syncstream.types",
+]
 PUBLIC = {
     name: getattr(module, name)
     for module in map(importlib.import_module, MODULES)
@@ -58,6 +64,15 @@ def test_type_hints_resolve_and_what_is_returned_can_be_imported():
             if cls not in CLASSES.values():
                 problems[name] = cls
     assert problems == {}
+
+
+def test_the_types_of_the_fields_of_every_result_can_be_imported():
+    # Whatever passes is in CLASSES and is checked in its turn, so this reaches every depth.
+    records = [cls for cls in CLASSES.values() if issubclass(cls, (dict, tuple))]
+    hints = [hint for cls in records for hint in typing.get_type_hints(cls).values()]
+    inner = {cls for hint in hints for cls in classes_in(hint) if is_ours(cls)}
+    assert CLASSES["ChatMessage"] in inner
+    assert inner - set(CLASSES.values()) == set()
 
 
 def test_every_class_has_a_docstring_of_its_own():

@@ -25,6 +25,8 @@ class _ContentBlockExtras(TypedDict, total=False):
 
 
 class ContentBlock(_ContentBlockExtras):
+    """One block of an `AnthropicMessage`. Its `type` says which other keys it has."""
+
     type: str
 
 

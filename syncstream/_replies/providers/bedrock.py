@@ -14,11 +14,15 @@ from .turn import Call, Outcome, Usage, call_of, count, without_nulls
 
 
 class BedrockMessage(TypedDict):
+    """The message in a `BedrockOutput`. The one key of each block of `content` is its type."""
+
     role: str
     content: list[Json]
 
 
 class BedrockOutput(TypedDict):
+    """The `output` of a `BedrockResponse`."""
+
     message: BedrockMessage
 
 

@@ -12,6 +12,8 @@ from .turn import Call, Outcome, Usage, count, without_nulls
 
 
 class GeminiPart(TypedDict, total=False):
+    """One part of a `GeminiContent`, such as some text, a thought or a call."""
+
     text: str
     thought: bool
     thoughtSignature: str
@@ -19,11 +21,15 @@ class GeminiPart(TypedDict, total=False):
 
 
 class GeminiContent(TypedDict):
+    """What a `GeminiCandidate` says."""
+
     role: str
     parts: list[GeminiPart]
 
 
 class GeminiCandidate(TypedDict, total=False):
+    """One of the `candidates` of a `GeminiResponse`."""
+
     index: int
     content: GeminiContent
     finishReason: str

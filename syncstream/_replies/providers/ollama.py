@@ -10,6 +10,8 @@ from .turn import Call, Outcome, Usage, count, without_nulls
 
 
 class OllamaMessage(TypedDict, total=False):
+    """The `message` of an `OllamaResponse` from `/api/chat`."""
+
     role: str
     content: str
     thinking: str

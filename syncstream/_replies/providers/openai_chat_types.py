@@ -6,6 +6,8 @@ from .merge import Json
 
 
 class ToolFunction(TypedDict):
+    """The `function` of a `ToolCall`. Its `arguments` are JSON text."""
+
     name: str
     arguments: str
 
@@ -29,11 +31,15 @@ class _ChatMessageExtras(TypedDict, total=False):
 
 
 class ChatMessage(_ChatMessageExtras):
+    """The `message` of a `ChatChoice`."""
+
     role: str
     content: Any  # a str or None; a list of parts if the server sent parts
 
 
 class ChatChoice(TypedDict):
+    """One of the `choices` of a `ChatCompletion`."""
+
     index: int
     message: ChatMessage
     finish_reason: str | None

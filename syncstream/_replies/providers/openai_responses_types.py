@@ -17,6 +17,8 @@ class _OutputItemExtras(TypedDict, total=False):
 
 
 class OutputItem(_OutputItemExtras):
+    """One item in the `output` of an `OpenAIResponse`. Its `type` says which other keys it has."""
+
     type: str
 
 
