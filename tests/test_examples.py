@@ -9,7 +9,7 @@ import pytest
 
 from syncstream.testing import Script, chat_script, cut, stall
 
-from .samples import call
+from .samples import SAMPLES, call, candidate
 from .support import PATIENCE, ROOT, chunk, eventually, sse
 
 
@@ -31,6 +31,71 @@ def test_tool_loop_runs_the_calls_and_sends_their_results_back(serve):
     assert [each["id"] for each in asked["tool_calls"]] == ["a", "b"]
     assert (good["tool_call_id"], json.loads(good["content"])["city"]) == ("a", "Oslo")
     assert "error" in json.loads(bad["content"])
+
+
+# The samples call a tool that the example lacks.
+RESULT = json.dumps({"error": "KeyError('look')"})
+TOOL_MESSAGE = {"role": "tool", "tool_call_id": "c1", "content": RESULT}
+GEMINI_PATH = "/models/m:streamGenerateContent?alt=sse"
+GEMINI_RESULT = {"name": "look", "response": {"output": RESULT}}
+BEDROCK_RESULT = {"toolUseId": "c1", "content": [{"text": RESULT}]}
+# For each format: its path, the request's field with the history, and the turn with the result.
+TOOL_TURNS = {
+    "openai-chat": ("/chat/completions", "messages", TOOL_MESSAGE),
+    "ollama": ("/api/chat", "messages", TOOL_MESSAGE),
+    "openai-responses": (
+        "/responses",
+        "input",
+        {"type": "function_call_output", "call_id": "c1", "output": RESULT},
+    ),
+    "anthropic": (
+        "/messages",
+        "messages",
+        {
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": "c1", "content": RESULT}],
+        },
+    ),
+    "gemini": (
+        GEMINI_PATH,
+        "contents",
+        {"role": "user", "parts": [{"functionResponse": GEMINI_RESULT | {"id": "c1"}}]},
+    ),
+    "gemini-interactions": (
+        "/interactions",
+        "input",
+        {"type": "function_result", "call_id": "c1", "name": "look", "result": RESULT},
+    ),
+    "bedrock": (
+        "/model/m/converse-stream",
+        "messages",
+        {"role": "user", "content": [{"toolResult": BEDROCK_RESULT}]},
+    ),
+}
+
+
+@pytest.mark.parametrize("format", SAMPLES)
+def test_tool_loop_speaks_every_format_and_gives_up_after_five_turns(serve, format, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii:replace")
+    (path, field, result), sample = TOOL_TURNS[format], SAMPLES[format]
+    server = serve(handler=lambda request: Script(sample.whole))
+    with example("tool_loop.py", server.url + path, "m", "Weather?") as process:
+        assert (process.stdout.read(), process.wait()) == ("Hi ?" * 5 + "\n", 1)
+    (question,) = server.requests[0].json()[field]
+    assert "Weather?" in str(question)
+    assert b"get_weather" in server.requests[0].body
+    said = sample.read(sample.whole).answer().messages
+    assert server.requests[1].json()[field] == [question, *said, result]
+
+
+def test_tool_loop_sends_gemini_no_id_that_it_did_not_give(serve):
+    parts = {"functionCall": {"name": "look"}}, {"text": "Done."}
+    server = serve(*(Script(sse(candidate(part, finishReason="STOP"))) for part in parts))
+    with example("tool_loop.py", server.url + GEMINI_PATH, "m", "Weather?") as process:
+        assert (process.stdout.read(), process.wait()) == ("Done.\n", 0)
+    assert server.requests[1].json()["contents"][-1]["parts"] == [
+        {"functionResponse": GEMINI_RESULT}
+    ]
 
 
 def test_resume_carries_on_after_its_process_is_killed(serve, tmp_path):
