@@ -8,6 +8,7 @@ from syncstream import (
     Delta,
     IncompleteStream,
     InvalidJson,
+    OpenAIResponsesAccumulator,
     ProviderError,
     SseEvent,
     accumulate_anthropic_message,
@@ -455,3 +456,20 @@ def test_responses_text_is_said_once_however_the_end_divides_it():
 def test_responses_restart_under_new_numbers_is_a_second_generation():
     start = SAMPLES["openai-responses"].events[:6]
     assert len(drain(openai_responses_stream(numbered(start * 2)), IncompleteStream)[0]) == 3
+
+
+@pytest.mark.parametrize("stream", ["output_text", "reasoning_summary_text"])
+def test_responses_deltas_in_a_row_each_go_to_their_own_part(stream):
+    place, type = ("content", "message") if stream == "output_text" else ("summary", "reasoning")
+
+    def delta(item, part, text):
+        return response_event(f"{stream}.delta", item, delta=text, **{f"{place}_index": part})
+
+    accumulator = OpenAIResponsesAccumulator()
+    # Some servers give every item the same index, so "f" belongs to the item that came before it.
+    another = response_event("output_item.added", 1, item={"type": type, "id": "new"})
+    firsts = [delta(0, 0, "a"), delta(0, 0, "b"), delta(0, 1, "c"), delta(1, 1, "d")]
+    for event in [*firsts, delta(1, 1, "e"), another, delta(1, 1, "f")]:
+        accumulator.feed(event)
+    texts = [[part["text"] for part in item[place]] for item in accumulator.snapshot()["output"]]
+    assert texts == [["ab", "c"], ["de"], ["f"]]

@@ -125,7 +125,7 @@ class GeminiAccumulator(Accumulator[GeminiResponse]):
         return {**self._fields, "candidates": candidates} if candidates else self._fields
 
     def _merge(self, event: Json) -> None:
-        if not any(field in event for field in _TOP_FIELDS):
+        if event.keys().isdisjoint(_TOP_FIELDS):
             return
         keep(self._fields, without(event, "candidates", "sdkHttpResponse"))  # the SDK adds that
         for entry in expect(event.get("candidates") or [], list):

@@ -113,7 +113,10 @@ def absorb(target: Json, source: Json) -> None:
 
 
 def without(source: Json, *keys: str) -> Json:
-    return {key: value for key, value in source.items() if key not in keys}
+    rest = {**source}  # Most events come through here, and this is faster than a comprehension.
+    for key in keys:
+        rest.pop(key, None)
+    return rest
 
 
 def by_index(entries: dict[int, T]) -> list[T]:

@@ -32,6 +32,9 @@ class OllamaResponse(TypedDict, total=False):
     eval_count: int
 
 
+_TOKEN_FIELDS = {"role", "content", "thinking"}
+
+
 class OllamaAccumulator(Accumulator[OllamaResponse]):
     """Builds an `OllamaResponse` from events that you pass to `feed()`, with no I/O.
 
@@ -80,8 +83,10 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
         if "done" not in event and ("type" in event or not (message or "response" in event)):
             return
         reason = expect(event.get("done_reason") or "", str)
-        self._join(self._fields, "thinking", event.get("thinking"), "reasoning")
-        self._join(self._fields, "response", event.get("response"), "text")
+        if "thinking" in event:
+            self._join(self._fields, "thinking", event["thinking"], "reasoning")
+        if "response" in event:
+            self._join(self._fields, "response", event["response"], "text")
         if message is not None:
             self._merge_message(message)
         if event.get("completed") not in (None, self._fields.get("completed")):  # an image's steps
@@ -96,6 +101,9 @@ class OllamaAccumulator(Accumulator[OllamaResponse]):
     def _merge_message(self, message: Json) -> None:
         self._join(self._chat, "thinking", message.get("thinking"), "reasoning")
         self._join(self._chat, "content", message.get("content"), "text")
+        has_known_role = message.get("role") == self._chat.get("role") == "assistant"
+        if has_known_role and message.keys() <= _TOKEN_FIELDS:
+            return  # Nearly every event is one token, and has nothing else that is new.
         for call in expect(message.get("tool_calls") or [], list):  # each arrives whole
             function = call.get("function") or {}
             tool = self._next_tool(call.get("id"), function.get("name"))

@@ -4,7 +4,7 @@ The last event carries the whole response. The rest are accumulated for the live
 that a reply that stops early still has what had arrived.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._formats.text import dump_json
 from .base import NO_TOOL, Accumulator, Tool, tool_label
@@ -51,6 +51,15 @@ _ENDS = {
 }
 
 
+class _Slot(NamedTuple):
+    """Where an event's text goes, which is `target[field]`, and how its deltas are labelled."""
+
+    target: Json
+    field: str
+    kind: Kind
+    tool: Tool
+
+
 class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
     """Builds an `OpenAIResponse` from events that you pass to `feed()`, with no I/O.
 
@@ -66,6 +75,8 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         self._response: Json = {}
         self._items = Items()
         self._sequence = Sequence()
+        # The address and slot of the latest event, if it was a delta. Most go where the last went.
+        self._run: tuple[object, _Slot] | None = None
         self._restarted = False  # whether response.created has come again after some content
 
     @property
@@ -145,9 +156,27 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         if self._sequence.is_replay(event.get("sequence_number")):
             self.replayed = True
             return
+        address = (
+            kind,
+            event.get("item_id"),
+            event.get("output_index"),
+            event.get("content_index"),
+            event.get("summary_index"),
+        )
+        if self._run is not None and self._run[0] == address:
+            self._add_text(self._run[1], event.get("delta"))
+        else:
+            self._run = None  # Any other event may change which item an address leads to.
+            self._merge_by_type(event, kind, address)
+
+    def _merge_by_type(self, event: Json, kind: str, address: object) -> None:
         stream, _, step = kind.rpartition(".")
-        if step in ("delta", "done") and (stream in _PART_STREAMS or stream in _CALL_STREAMS):
-            self._merge_text(event, stream, step)
+        has_text = stream in _PART_STREAMS or stream in _CALL_STREAMS
+        if has_text and step == "delta":
+            self._run = address, self._slot_for(event, stream)
+            self._add_text(self._run[1], event.get("delta"))
+        elif has_text and step == "done":
+            self._finish_text(event, stream)
         elif step == "done" and stream.endswith("_part"):
             self._merge_part(event, event.get("part") or {})
         elif stream == "response.output_item":
@@ -177,7 +206,7 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
         if self._items and id == known and not self._sequence.may_replay() and self._restarted:
             raise second_generation()  # Without numbers, what is new cannot be told from the rest.
 
-    def _merge_text(self, event: Json, stream: str, step: str) -> None:
+    def _slot_for(self, event: Json, stream: str) -> _Slot:
         kind: Kind
         if call := _CALL_STREAMS.get(stream):
             item = self._item(event, call)
@@ -187,16 +216,20 @@ class OpenAIResponsesAccumulator(Accumulator[OpenAIResponse]):
             item = self._item(event, "reasoning" if "reasoning" in stream else "message")
             _, field, kind = _PARTS[_PART_STREAMS[stream]]
             target, tool = _part(item, _PART_STREAMS[stream], event), NO_TOOL
-        if step == "delta":
-            self._join(target, field, event.get("delta"), kind, 0, tool)
-        else:
-            self._join(target, field, _unsaid(event.get(field), target.get(field)), kind, 0, tool)
+        return _Slot(target, field, kind, tool)
+
+    def _add_text(self, slot: _Slot, text: object) -> None:
+        self._join(slot.target, slot.field, text, slot.kind, 0, slot.tool)
+
+    def _finish_text(self, event: Json, stream: str) -> None:
+        slot = self._slot_for(event, stream)
+        self._add_text(slot, _unsaid(event.get(slot.field), slot.target.get(slot.field)))
 
     def _merge_part(self, event: Json, whole: Json) -> None:
         self.progressed = True
         for stream, part_type in _PART_STREAMS.items():
             if whole.get("type") == part_type:
-                self._merge_text({**whole, **event}, stream, "done")
+                self._finish_text({**whole, **event}, stream)
 
     def _merge_item(self, event: Json, fields: Json, step: str) -> None:
         item = self._items.find(event, expect(fields.get("type"), str), fields.get("id"))
