@@ -255,3 +255,39 @@ def test_unknown_lines_are_an_ordinary_end_once_the_feed_has_delivered(serve):
     server = serve(Script(A), Script("shutting down\n"), Script(B), STOP)
     assert data(sse_stream_reconnecting(server.url, **QUICK)) == ["a", "b"]
     drain(sse_stream_reconnecting(serve("shutting down\n").url, **QUICK), NotAnEventStream)
+
+
+def typed(kind, *steps):
+    return Script(*steps, headers={"Content-Type": kind})
+
+
+@pytest.mark.parametrize("kind", ["application/json", "application/x-ndjson", "text/html"])
+@pytest.mark.parametrize("body", ["<html>Sign in</html>", '{"error": "no such feed"}', "Denied"])
+def test_ndjson_body_with_no_newline_is_no_feed(serve, kind, body):
+    server = serve(typed(kind, body), STOP)
+    _, error = drain(watch(server), NotAnEventStream)
+    assert (len(server.requests), error.body, body in str(error)) == (1, body, True)
+
+
+@pytest.mark.parametrize("end", [cut(), stall()], ids=["cut", "stall"])
+def test_page_that_breaks_off_is_no_ndjson_feed_either(serve, end):
+    drain(watch(serve(Script("<html>", end), STOP), read_timeout=10 * TICK), NotAnEventStream)
+
+
+def test_error_for_a_body_with_no_newline_hides_the_query(serve):
+    url = serve(Script("bad key hunter2hunter2"), STOP).url + "?key=hunter2hunter2"
+    _, error = drain(ndjson_stream_reconnecting(url, **QUICK), NotAnEventStream)
+    assert ("bad key" in str(error), "hunter2" in str(error)) == (True, False)
+
+
+@pytest.mark.parametrize("first", [['{"n": 1'], ["tru"], ["\n "], ["\ufeff"], ['{"n": 1}', cut()]])
+def test_first_record_that_was_cut_short_is_asked_for_again(serve, first):
+    assert numbers(watch(serve(Script(*first), Script(records(1)), STOP))) == [1]
+
+
+def test_feed_that_has_delivered_may_end_with_no_newline_if_it_says_it_is_ndjson(serve):
+    def feed(kind):
+        return watch(serve(*(typed(kind, body) for body in (records(1), "{}", records(2))), STOP))
+
+    assert numbers(feed("application/x-ndjson")) == [1, 2]
+    assert numbers(drain(feed("application/json"), NotAnEventStream)[0]) == [1]

@@ -20,7 +20,8 @@ from .._readers.parsed import ParsedBody
 from .._readers.plain import checked_body, max_event_size
 from .backoff import Policy, log
 from .cursor import Cursor
-from .healing import never_ran
+from .healing import can_heal, never_ran
+from .records import NDJSON_TYPE, FeedRecords
 from .target import Target
 
 NewParser = Callable[[Any, int | None], Parser[Any]]
@@ -68,10 +69,13 @@ class _Connection:
     """A request that the server accepted, and what has come of it."""
 
     def __init__(self, body: Source[bytes], parser: Parser[Any], start: Any, *, trusted: bool):
-        """If the feed is `trusted`, a body that calls itself SSE is not asked to prove it."""
+        """If the feed is `trusted`, a body that calls itself a feed is not asked to prove it."""
         self.type = media_type(header(body.response, "Content-Type"))
-        sniff = not (trusted and self.type == "text/event-stream")
-        self.source = ParsedBody(body, parser, sniff=sniff)
+        if isinstance(parser, SseParser):
+            self._needs_proof = not (trusted and self.type == "text/event-stream")
+        else:
+            self._needs_proof = not (trusted and NDJSON_TYPE.search(self.type))
+        self.source = ParsedBody(body, parser, sniff=self._needs_proof)
         self.parser = parser
         self.start = start
         self.opened_at = monotonic()
@@ -80,6 +84,9 @@ class _Connection:
     def judge_end(self, error: Exception | None) -> Exception | None:
         """Return what really ended this connection."""
         is_a_feed = self.had_items or self.source.is_event_stream
+        is_in_doubt = self._needs_proof and not is_a_feed and can_heal(error)
+        if is_in_doubt and isinstance(self.parser, FeedRecords):
+            error = self.parser.not_a_feed(broken=error is not None) or error
         if error is None and self.type == "text/html" and not is_a_feed:
             return NotAnEventStream("the server sent an HTML page and no stream; check the URL")
         return self.source.known_error() or error

@@ -12,10 +12,11 @@ from .._core.options import WAIT_LIMITS, StreamOptions, check_callables, check_o
 from .._core.rules import Layer
 from .._core.stream import Stream
 from .._formats.sse import SseEvent
-from .._readers.parsed import NdjsonInOrder, OnInvalid, SseInOrder
+from .._readers.parsed import OnInvalid, SseInOrder
 from .backoff import OnReconnect, Policy, ShouldReconnect
 from .cursor import Cursor
 from .dialer import Dialer, NewParser
+from .records import FeedRecords
 from .target import SseTarget, Target
 
 T = TypeVar("T")
@@ -142,8 +143,8 @@ def ndjson_stream_reconnecting(
         raise TypeError("a URL cannot carry a cursor; pass a function that takes it and sends it")
     options, kwargs = _split(options_and_requests_kwargs, session, response_timeout)
 
-    def new_parser(position: Any, max_event_size: int | None) -> NdjsonInOrder:
-        return NdjsonInOrder(
+    def new_parser(position: Any, max_event_size: int | None) -> FeedRecords:
+        return FeedRecords(
             loads=loads, on_invalid=on_invalid, max_event_size=max_event_size, flush_last=False
         )
 
