@@ -1,6 +1,7 @@
 import base64
 import gzip
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -312,3 +313,11 @@ def test_last_event_id_is_not_ignored_when_the_feed_turns_out_to_be_ndjson(run, 
     code, out, err = run(url, "--reconnect", "--max-retries", 0, "--last-event-id", 5)
     assert (code, out) == (2, "")
     assert "is for SSE" in err
+
+
+def test_verbose_reports_each_reconnect_once_and_with_its_time(serve):
+    feed = "retry: 1\nid: 1\n\n"
+    server = serve(Script(feed, cut()), Script(status=503), Script(feed), Script(status=204))
+    _, err = spawn(server.url, "--reconnect", "-v", text=True).communicate(timeout=3 * PATIENCE)
+    said = re.findall(r"(?m)^ *[\d.]+ \* .*(IncompleteStream|HTTP 503|ended); reconnecting", err)
+    assert (said, err.count("reconnecting")) == (["IncompleteStream", "HTTP 503", "ended"], 3)

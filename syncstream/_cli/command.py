@@ -56,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             run()
         else:
             log = Log(args.source, enabled=args.verbose)
-            Opener(args, log).run(partial(_show, args, log))
+            with log.showing_the_library():
+                Opener(args, log).run(partial(_show, args, log))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -106,7 +106,6 @@ class Opener:
         """The format may not be known until a request succeeds, and that may take some retries."""
         args = self._args
         options = {**self._options, **self._wait, "max_retries": args.max_retries}
-        options["on_reconnect"] = self._log.reconnect
         first: list[requests.Response] = []
         has_sse = False
 

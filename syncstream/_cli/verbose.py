@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
@@ -53,9 +56,21 @@ class Log:
     def comment(self, text: str) -> None:
         self.say(":", without_queries(text, self._url))
 
-    def reconnect(self, error: Exception | None, attempt: int, delay: float) -> None:
-        why = "the stream ended" if error is None else type(error).__name__
-        self.say("*", f"{why}; reconnecting in {delay:.3g} s (attempt {attempt})")
+    @contextmanager
+    def showing_the_library(self) -> Iterator[None]:
+        """Show what the library logs, such as each reconnect, only among these lines."""
+        logger, handler = logging.getLogger("syncstream"), _Handler(self)
+        level, propagate = logger.level, logger.propagate
+        try:
+            if self._enabled:
+                logger.addHandler(handler)
+                logger.setLevel(logging.INFO)
+                logger.propagate = False
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+            logger.propagate = propagate
 
     def summary(self, stats: StreamStats) -> None:
         first = stats.time_to_first_event
@@ -66,3 +81,12 @@ class Log:
         text = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
         shown = "(hidden)" if hide else _USER_INFO.sub("", without_queries(text, url))
         self.say(mark, f"{name}: {shown}")
+
+
+class _Handler(logging.Handler):
+    def __init__(self, log: Log) -> None:
+        super().__init__()
+        self._log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log.say("*", self.format(record))
