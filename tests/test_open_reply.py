@@ -2,6 +2,7 @@
 
 import json
 import threading
+import urllib.request
 from types import SimpleNamespace
 
 import pytest
@@ -322,3 +323,64 @@ def test_ctrl_c_while_an_attempt_starts_closes_it(serve, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         open_reply(sender(server))
     assert saw_disconnect(server)
+
+
+NO_QUOTA = '{"error": {"code": "insufficient_quota"}}'
+
+
+def checked(response):
+    response.raise_for_status()
+    return response
+
+
+def with_an_error_of_its_own(url):
+    try:
+        return checked(open_stream("POST", url))
+    except requests.HTTPError as error:
+        raise RuntimeError("the model refused") from error
+
+
+def with_httpx(url, *, stream):
+    client = pytest.importorskip("httpx").Client(trust_env=False)
+    return checked(client.send(client.build_request("POST", url), stream=stream)).iter_bytes()
+
+
+CHECKING = {
+    "open_stream": lambda url: checked(open_stream("POST", url)),
+    "requests": lambda url: checked(requests.post(url, stream=True)),
+    "requests, unstreamed": lambda url: checked(requests.post(url)),
+    "wrapped": with_an_error_of_its_own,
+    "urllib": urllib.request.urlopen,
+    "httpx": lambda url: with_httpx(url, stream=True),
+    "httpx, unstreamed": lambda url: with_httpx(url, stream=False),
+}
+
+
+@pytest.mark.parametrize("client", CHECKING)
+def test_sender_that_checks_the_status_itself_is_still_judged_by_the_body(serve, client):
+    if "httpx" in client:
+        pytest.importorskip("httpx")
+    closing = {"Connection": "close"}
+    server = serve(refusal(429, "slow down", **closing), refusal(429, NO_QUOTA, **closing), GOOD)
+    error, seen = opened(lambda: openai_chat_stream(CHECKING[client](server.url)))
+    assert (len(server.requests), len(seen)) == (2, 1)
+    refused = error.__cause__ if client == "wrapped" else error
+    assert refused.body == NO_QUOTA
+    if isinstance(refused, requests.HTTPError):
+        assert refused.response.json() == json.loads(NO_QUOTA)
+
+
+def test_body_that_a_senders_own_check_left_unread_cannot_hold_up_the_retry(serve):
+    server = serve(Script("busy", stall(), status=503), GOOD)
+    reply, _ = opened(lambda: openai_chat_stream(CHECKING["open_stream"](server.url)))
+    assert (reply.answer().text, saw_disconnect(server)) == ("a", True)
+
+
+def test_refusal_that_the_sender_has_closed_is_judged_by_its_status(serve):
+    def send():
+        with open_stream("POST", server.url) as response:
+            response.raise_for_status()
+
+    server = serve(refusal(429, NO_QUOTA))
+    error, seen = opened(send)
+    assert (type(error), len(seen)) == (requests.HTTPError, 2)

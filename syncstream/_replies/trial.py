@@ -17,6 +17,7 @@ from .._errors import ResponseTimeout
 from .._http.attempt import Attempt
 from .judge import DELTAS, ReplyJudge
 from .reply import Reply, configure
+from .retryable import fetch_the_body
 
 Sender = Callable[[], Reply[Any]]
 
@@ -61,8 +62,17 @@ class Trial:
 
     def _send(self, sender: Sender, limits: Limits) -> Reply[Any]:
         wait = None if limits.first_event == NEVER else limits.first_event
+        attempt = Attempt()
+
+        def send() -> Reply[Any]:
+            try:
+                return sender()
+            except Exception as error:
+                fetch_the_body(error, attempt.abandoned)
+                raise
+
         try:
-            reply = Attempt().run(sender, wait, self._abandoned)
+            reply = attempt.run(send, wait, self._abandoned)
         except ResponseTimeout:
             if monotonic() - self._began_at < limits.first_event:
                 raise  # This is the sender's own, shorter limit.
