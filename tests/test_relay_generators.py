@@ -1,4 +1,4 @@
-"""Stopping a relayed generator that is waiting for a request of its own."""
+"""Stopping a generator that is waiting for a request of its own."""
 
 import queue
 import threading
@@ -6,7 +6,10 @@ import threading
 import pytest
 
 from syncstream import (
+    FirstEventTimeout,
     StreamCancelled,
+    iterate_with_idle_timeout,
+    merge_streams,
     open_reply,
     open_stream,
     openai_chat_stream,
@@ -16,7 +19,7 @@ from syncstream import (
 from syncstream.resumable import ResumableStreams
 from syncstream.testing import Script, stall, wait_for
 
-from .support import PATIENCE, TICK, data, saw_disconnect, say, sse
+from .support import PATIENCE, TICK, data, drain, saw_disconnect, say, sse
 
 
 def send(server):
@@ -40,7 +43,34 @@ def resumable(generator):
     return lambda: streams.cancel(id)
 
 
-@pytest.mark.parametrize("start", [relayed, resumable])
+def polled(stream):
+    stream.poll(TICK)
+    return stream.close
+
+
+def guarded(generator):
+    return polled(iterate_with_idle_timeout(generator))
+
+
+def parsed(generator):
+    return polled(sse_stream(generator))
+
+
+def guarded_and_relayed(generator):
+    return relayed(iterate_with_idle_timeout(generator))
+
+
+def merged_and_relayed(generator):
+    return relayed(merge_streams([iterate_with_idle_timeout(generator)]))
+
+
+def nested(generator):
+    return relayed(item for item in iterate_with_idle_timeout(generator))
+
+
+@pytest.mark.parametrize(
+    "start", [relayed, resumable, guarded, parsed, guarded_and_relayed, merged_and_relayed, nested]
+)
 @pytest.mark.parametrize(("ask", "has_headers"), [(send, False), (race, False), (race, True)])
 def test_stop_drops_the_request_but_lets_the_generator_clean_up(serve, start, ask, has_headers):
     server = serve(Script(stall()) if has_headers else Script(before=stall()))
@@ -112,3 +142,11 @@ def test_stream_that_the_generator_has_started_outlives_the_stop(serve):
     stop()
     go.set()
     assert data(sse_stream(streams.follow(ids.get(timeout=PATIENCE)))) == ["a", "[DONE]"]
+
+
+@pytest.mark.parametrize("ask", [send, race])
+def test_timeout_drops_the_request_too(serve, ask):
+    server = serve(Script(before=stall()))
+    replies = (ask(each) for each in [server])
+    drain(iterate_with_idle_timeout(replies, first_event_timeout=20 * TICK), FirstEventTimeout)
+    assert saw_disconnect(server)

@@ -2,7 +2,8 @@
 
 A thread that stayed blocked would keep its server generating, and would hold the lock that the
 caller's own `with` block needs in order to exit. What it reads is often plain from the iterable:
-a response, an SDK's stream or a pipe. Otherwise the thread's stack shows it.
+a response, an SDK's stream or a pipe. Otherwise the thread's stack shows it. A request of ours that
+has no response yet is stopped by a token.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from .._core import watchdog
+from .._core.cancel import CancelToken
 from .._core.clock import NEVER
 from .._core.engine import Engine
 from .._core.failures import is_network_failure
@@ -22,6 +24,7 @@ from .._core.outcome import Stop
 from .._core.sources import aborted, close_all
 from .._core.stream import Stream, engine_of
 from .._core.threads import ThreadSource
+from .._http.attempt import abandon_requests_on
 from .._http.foreign import guard_beneath, guard_in
 from .._http.openssl import forget_tls_errors
 from .._http.socket_guard import ResponseGuard
@@ -55,6 +58,7 @@ class _Pull(Iterator[T]):
         self._origin = iterable if owner is None else owner
         self._guard = guard_beneath(self._origin)
         self._waiter = Waiter()
+        self._stopped = CancelToken()
         prepare_pipes(self._origin)
 
     def __next__(self) -> T:
@@ -75,6 +79,7 @@ class _Pull(Iterator[T]):
     def _first(self) -> T:
         self.search.follow_this_thread()
         wait_with(self._waiter)
+        abandon_requests_on(self._stopped)
         self._iterator = iter(self._iterable)
         item = next(self._iterator)
         self._guard = self._guard or guard_beneath(self._origin)  # Some SDKs connect only now.
@@ -95,6 +100,7 @@ class _Pull(Iterator[T]):
     def interrupt(self, thread: threading.Thread) -> bool:
         in_pipe = self._waiter.waiting
         self._waiter.abort()
+        self._stopped.cancel("the stream that was reading this generator has stopped")
         if isinstance(self._origin, Stream):
             engine_of(self._origin)[0].outcome.halt(Stop.CLOSED)
             return True
@@ -106,6 +112,7 @@ class _Pull(Iterator[T]):
     def close(self) -> None:
         self.search.retired = True
         wait_with(None)
+        abandon_requests_on(None)
         self._waiter.close()
         if self._guard is not None:
             self._guard.abort()  # Closing a generator does not always close what it reads.

@@ -7,14 +7,12 @@ from collections.abc import Iterable, Iterator
 from time import monotonic
 from typing import Any, cast
 
-from .._core.cancel import CancelToken
 from .._core.engine import Engine
 from .._core.outcome import Stop
 from .._core.rules import ITEMS
 from .._core.sources import QUIET, Quiet, close_all
 from .._core.stream import Stream, engine_of
 from .._errors import StreamCancelled
-from .._http.attempt import abandon_requests_on
 from .._readers.sources import pulled
 from .._replies.judge import DELTAS, ReplyJudge
 from .._replies.reply import Reply
@@ -50,13 +48,12 @@ class Outflow:
         self._reply: Reply[Any] | None = None  # the one that is being relayed
         self._deltas_sent = 0  # how much of its transcript has been encoded
         self._outer: Stream[Any] | None = None
-        self._halted = CancelToken()
         if isinstance(source, Reply):
             self._pending.append(source)
         elif isinstance(source, Stream):
             self._outer = source
         else:
-            items = _encoded(source, self.protocol, self._halted)
+            items = _encoded(source, self.protocol)
             self._outer = Stream(Engine(pulled(items, source)))
         self._source = source
 
@@ -86,7 +83,6 @@ class Outflow:
         for stream in (self._reply, self._outer or self._source):
             if isinstance(stream, Stream):
                 engine_of(stream)[0].outcome.halt(Stop.CLOSED)
-        self._halted.cancel("the relay that was reading this generator has stopped")
 
     def close(self) -> None:
         """A reply is closed before the generator that yielded it, which is never resumed."""
@@ -169,12 +165,11 @@ def _read(engine: Engine, view: int, until: float) -> list[Any] | Quiet | None:
     return items
 
 
-def _encoded(source: Iterable[Any], protocol: Protocol, halted: CancelToken) -> Iterator[Any]:
+def _encoded(source: Iterable[Any], protocol: Protocol) -> Iterator[Any]:
     """Encode on the iterable's own thread, before it can change an item that it has yielded.
 
     That thread runs only while the relay's waits for it, so the two take turns with the protocol.
     """
-    abandon_requests_on(halted)
     iterator = iter(source)
     try:
         for item in iterator:
@@ -184,6 +179,5 @@ def _encoded(source: Iterable[Any], protocol: Protocol, halted: CancelToken) -> 
             else:
                 yield _Encoded(protocol.item(item))
     finally:
-        abandon_requests_on(None)
         if iterator is not source:
             close_all(iterator)
