@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from IPython.display import DisplayHandle
 
+from ._core.keywords import explains_misplaced
 from ._formats.text import printable
 from ._replies.answer import Answer
 from ._replies.providers.delta import Delta
@@ -32,6 +33,7 @@ _NOTES: dict[str | None, str] = {
 }
 
 
+@explains_misplaced()
 def show(reply: Reply[T]) -> T:
     """Show the answer as it comes, and return `reply.result()`.
 

@@ -8,6 +8,7 @@ import requests
 
 import syncstream
 from syncstream import (
+    collect,
     iterate_with_idle_timeout,
     lines_of,
     merge_streams,
@@ -15,9 +16,11 @@ from syncstream import (
     open_reply,
     open_stream,
     openai_chat_stream,
+    relay,
     sse_stream,
     sse_stream_reconnecting,
 )
+from syncstream.resumable import ResumableStreams
 
 from .support import A, data
 
@@ -35,6 +38,14 @@ MISTAKES = [
     (lambda url: ndjson_stream_reconnecting(url, on_comment=print), "sse_stream_reconnecting"),
     (lambda url: iterate_with_idle_timeout([], max_event_size=9), "the reader that parses"),
     (lambda url: merge_streams([], max_reply_size=9), "a reply"),
+    (lambda url: relay([], idle_timeout=3), "sse_stream(response, idle_timeout="),
+    (lambda url: collect([], max, 0, total_timeout=3), "sse_stream(response, total_timeout="),
+    (lambda url: ResumableStreams(idle_timeout=3), "sse_stream(response, idle_timeout="),
+    (lambda url: ResumableStreams(protocol="plain"), "start"),
+    (lambda url: ResumableStreams().start([], cancel=None), "sse_stream(response, cancel="),
+    (lambda url: ResumableStreams().start([], keepalive=3), "follow"),
+    (lambda url: ResumableStreams().start([], ttl=3), "ResumableStreams"),
+    (lambda url: ResumableStreams().follow("id", on_end=print), "start"),
 ]
 
 
@@ -58,6 +69,18 @@ def test_every_keyword_of_every_function_has_a_place():
 def test_an_unknown_option_is_shown_the_known_ones():
     with pytest.raises(TypeError, match="'idle_timout'; the options are idle_timeout, "):
         sse_stream(A, idle_timout=3)
+
+
+def test_a_fixed_signature_stays_fixed():
+    assert list(inspect.signature(relay).parameters) == [
+        "source",
+        "protocol",
+        "keepalive",
+        "on_end",
+    ]
+    with pytest.raises(TypeError, match="unexpected keyword argument 'keep_alive'"):
+        relay([], keep_alive=3)
+    assert collect(source=[1, 2], reducer=max, initial=0) == 2
 
 
 def test_a_sessions_own_keyword_reaches_it(serve):

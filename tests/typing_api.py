@@ -8,6 +8,7 @@ from typing_extensions import assert_type
 
 import syncstream
 from syncstream import Delta, SseEvent, Stream, ToolCall
+from syncstream.resumable import ResumableStreams
 
 
 def readers(response: requests.Response) -> None:
@@ -26,3 +27,11 @@ def replies(response: requests.Response) -> None:
         assert_type(next(reply.iter_text()), str)
         assert_type(reply.result()["choices"][0]["message"]["tool_calls"][0], ToolCall)
     assert_type(syncstream.accumulate_anthropic_message(response)["content"][0]["type"], str)
+
+
+def fixed_signatures(streams: ResumableStreams) -> None:
+    assert_type(syncstream.relay(["a"], keepalive=3), syncstream.Relay)
+    assert_type(streams.start(["a"]), str)
+    syncstream.relay(["a"], idle_timeout=3)  # type: ignore[call-arg]
+    streams.start(["a"], keepalive=3)  # type: ignore[call-arg]
+    ResumableStreams(idle_timeout=3)  # type: ignore[call-arg]

@@ -8,6 +8,7 @@ from typing import TypeVar
 from .._core.clock import Limit
 from .._core.defaults import GENERIC
 from .._core.engine import Engine
+from .._core.keywords import explains_misplaced
 from .._core.options import GuardOptions, check_callables, check_options
 from .._core.rules import Hook, Layer
 from .._core.sources import close_all
@@ -69,6 +70,7 @@ def iterate_with_terminal_grace(
     return _guarded(iterable, Layer(options, hooks=hooks, finished_at=finished_at))
 
 
+@explains_misplaced()
 def collect(source: Iterable[T], reducer: Callable[[R, T], R], initial: R) -> R:
     """Fold an iterable into one value, and close it whatever happens.
 

@@ -17,6 +17,7 @@ import requests
 
 from .._core.clock import NEVER
 from .._core.defaults import check_seconds
+from .._core.keywords import explains_misplaced
 from .._core.options import check_callables
 from .._core.sources import QUIET, Quiet
 from .._core.threads import start_thread
@@ -30,6 +31,7 @@ OnEnd = Callable[[Exception | None], object]
 log = logging.getLogger("syncstream")
 
 
+@explains_misplaced()
 def relay(
     source: Iterable[Any],
     *,

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from .._core.defaults import check_seconds
+from .._core.keywords import explains_misplaced
 from .._formats.lines import size_limit
 from .._relay.body import OnEnd, Relay, check_on_end
 from .._relay.outflow import Outflow
@@ -21,6 +22,11 @@ from ._writer import Writer, interrupted_by
 
 _STREAM_ID = re.compile(r"[\w-]{22}", re.A)
 _EVENT_ID = re.compile(r"\d{1,15}", re.A)
+_HOMES = {
+    **dict.fromkeys(["redis", "ttl", "unwatched_timeout", "max_size"], "ResumableStreams"),
+    **dict.fromkeys(["protocol", "on_end"], "the method start"),
+    **dict.fromkeys(["last_event_id", "keepalive"], "the method follow"),
+}
 
 
 class UnknownStream(LookupError):
@@ -37,6 +43,7 @@ class ResumableStreams:
     Raises `ValueError` if the client has no `socket_timeout`.
     """
 
+    @explains_misplaced(_HOMES)
     def __init__(
         self,
         redis: Any = None,
@@ -54,6 +61,7 @@ class ResumableStreams:
         self._max_size = size_limit(max_size, "max_size")
         self._writers: dict[str, Writer] = {}  # of the live streams that this process reads
 
+    @explains_misplaced(_HOMES)
     def start(
         self,
         source: Iterable[Any],
@@ -84,6 +92,7 @@ class ResumableStreams:
             raise
         return id
 
+    @explains_misplaced(_HOMES)
     def follow(
         self, stream_id: str, last_event_id: str | None = None, *, keepalive: float | None = 1
     ) -> Relay:
