@@ -49,6 +49,14 @@ def following(streams, id, **options):
     return sse_stream(streams.follow(id, **options), total_timeout=3 * PATIENCE)
 
 
+def has_expired(streams, id):
+    try:
+        streams.follow(id).close()
+    except UnknownStream:
+        return True
+    return False
+
+
 def test_follower_replays_and_then_goes_on_live(workers, serve):
     go, (here, there) = threading.Event(), workers()
     server = serve(sse(say("a"), say("b")), wait_for(go), sse(say("🌍", finish="stop")))
@@ -163,15 +171,17 @@ def test_ids_that_are_unknown_malformed_or_expired_raise_from_the_call(workers):
         for function in (there.follow, there.cancel):
             with pytest.raises(LookupError):
                 function(unknown)
+    assert eventually(lambda: has_expired(there, id))
 
-    def has_expired():
-        try:
-            there.follow(id).close()
-        except UnknownStream:
-            return True
-        return False
 
-    assert eventually(has_expired)
+def test_follower_in_memory_that_is_slower_than_the_ttl_still_gets_everything():
+    go, streams = threading.Event(), ResumableStreams(ttl=TICK)
+    id = streams.start(word for word in "ab" if go.wait(PATIENCE))
+    body = streams.follow(id)
+    go.set()
+    assert eventually(lambda: has_expired(streams, id))
+    time.sleep(2 * TICK)  # The watchdog drops a stream a moment after it has expired.
+    assert data(sse_stream(body)) == ["a", "b", "[DONE]"]
 
 
 def test_live_stream_outlasts_its_ttl_and_followers_get_keepalives(workers, serve):

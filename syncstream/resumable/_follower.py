@@ -55,6 +55,7 @@ class Follower:
         self._ending: bytes | None = None
         if latest is not None and latest.is_ending and latest.last == after:
             self._ending = latest.data
+        self._kept = store.keep(id)  # A slow client must not lose the rest to the time to live.
         self._reader = _Reader(store, id, about, after)
         # A client may retry a frozen server many times over, so it is called on a thread.
         self._patience = LEASE + (store.timeout or 0)
@@ -88,6 +89,7 @@ class Follower:
             self._thread.abort()
 
     def close(self) -> None:
+        self._kept = None
         if self._thread is not None:
             self._thread.abort()
 
@@ -96,7 +98,9 @@ class Follower:
             return self._reader.fetch(wait)
         began = monotonic()
         fetched = self._thread.read(min(wait, _LONGEST_WAIT))
-        self._waited = self._waited + monotonic() - began if fetched is QUIET else 0
+        # A read that overran shows that this process got no CPU, which is not the store's fault.
+        waited = min(monotonic() - began, _LONGEST_WAIT)
+        self._waited = self._waited + waited if fetched is QUIET else 0
         if self._waited > self._patience:
             raise IncompleteStream("the store has stopped answering")
         return fetched[0] if isinstance(fetched, list) else []

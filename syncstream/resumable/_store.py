@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from time import monotonic
@@ -69,6 +70,10 @@ class Store(ABC):
     def is_alive(self, id: str) -> bool:
         """Return whether a stream may yet get more entries."""
 
+    def keep(self, id: str) -> object:
+        """Return something that lets its holder read a stream past its time to live, if any can."""
+        return None
+
     def discard(self, id: str) -> None:
         """Drop a stream that failed to start, unless it will expire by itself."""
         return
@@ -88,10 +93,11 @@ class Store(ABC):
 class MemoryStore(Store):
     def __init__(self, ttl: float) -> None:
         self._ttl = ttl
-        self._logs: dict[str, _Log] = {}
+        self._unexpired: dict[str, _Log] = {}
+        self._logs = weakref.WeakValueDictionary[str, _Log]()  # also those that a follower keeps
 
     def create(self, id: str, about: About) -> None:
-        self._logs[id] = _Log(id, about, self._logs)
+        self._logs[id] = self._unexpired[id] = _Log(id, about, self._unexpired)
 
     def append(self, id: str, entry: Entry) -> bool:
         if (log := self._log(id)) is None:
@@ -122,8 +128,11 @@ class MemoryStore(Store):
     def is_alive(self, id: str) -> bool:
         return self._log(id) is not None
 
+    def keep(self, id: str) -> object:
+        return self._log(id)
+
     def discard(self, id: str) -> None:
-        self._logs.pop(id, None)
+        self._unexpired.pop(id, None)
 
     def _log(self, id: str) -> _Log | None:
         """A forked child ignores its copies, which have no writer and may be locked for ever."""

@@ -112,6 +112,31 @@ def test_killed_or_frozen_redis_fails_followers_and_closes_upstream(store, clien
         assert_all_keys_expire(client)
 
 
+FOLLOWER = """
+import sys, redis, syncstream, syncstream.resumable
+client = redis.Redis.from_url(sys.argv[1], socket_timeout=1)
+body = syncstream.resumable.ResumableStreams(client).follow(sys.argv[2], keepalive=0.02)
+for chunk in body:
+    print(chunk.decode(), end="", flush=True)
+"""
+
+
+def test_follower_that_got_no_cpu_for_a_while_does_not_blame_the_store(store, default_client):
+    go = threading.Event()
+    id = ResumableStreams(default_client).start(word for word in "a" if go.wait(6 * PATIENCE))
+    command = [sys.executable, "-c", FOLLOWER, store[0], id]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as worker:
+        worker.stdout.readline()
+        time.sleep(0.01)  # This is the middle of its next wait.
+        worker.send_signal(signal.SIGSTOP)
+        try:
+            time.sleep(11.5)  # It gives a store ten seconds, and the client's timeout.
+        finally:
+            worker.send_signal(signal.SIGCONT)
+            go.set()
+        assert data(sse_stream(worker.stdout.read())) == ["a", "[DONE]"]
+
+
 def test_stream_that_redis_has_lost_is_not_written_anew(client, serve):
     go, ends = threading.Event(), queue.SimpleQueue()
     server = serve(sse(say("a")), wait_for(go), sse(say("b")), stall())
