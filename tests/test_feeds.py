@@ -262,11 +262,14 @@ def typed(kind, *steps):
 
 
 @pytest.mark.parametrize("kind", ["application/json", "application/x-ndjson", "text/html"])
-@pytest.mark.parametrize("body", ["<html>Sign in</html>", '{"error": "no such feed"}', "Denied"])
-def test_ndjson_body_with_no_newline_is_no_feed(serve, kind, body):
-    server = serve(typed(kind, body), STOP)
+@pytest.mark.parametrize(
+    ("body", "tries"), [("<html>Sign in</html>", 1), ('{"error": "no feed"}', 2), ("Denied", 2)]
+)
+def test_ndjson_body_with_no_newline_is_no_feed(serve, kind, body, tries):
+    server = serve(typed(kind, body), typed(kind, body), STOP)
     _, error = drain(watch(server), NotAnEventStream)
-    assert (len(server.requests), error.body, body in str(error)) == (1, body, True)
+    assert (len(server.requests), error.body, body in str(error)) == (tries, body, True)
+    drain(watch(serve(typed(kind, body)), max_retries=0), (IncompleteStream, NotAnEventStream))
 
 
 @pytest.mark.parametrize("end", [cut(), stall()], ids=["cut", "stall"])
@@ -275,19 +278,25 @@ def test_page_that_breaks_off_is_no_ndjson_feed_either(serve, end):
 
 
 def test_error_for_a_body_with_no_newline_hides_the_query(serve):
-    url = serve(Script("bad key hunter2hunter2"), STOP).url + "?key=hunter2hunter2"
-    _, error = drain(ndjson_stream_reconnecting(url, **QUICK), NotAnEventStream)
+    url = serve("bad key hunter2hunter2").url + "?key=hunter2hunter2"
+    _, error = drain(ndjson_stream_reconnecting(url, max_retries=3, **QUICK), NotAnEventStream)
     assert ("bad key" in str(error), "hunter2" in str(error)) == (True, False)
 
 
 @pytest.mark.parametrize("first", [['{"n": 1'], ["tru"], ["\n "], ["\ufeff"], ['{"n": 1}', cut()]])
 def test_first_record_that_was_cut_short_is_asked_for_again(serve, first):
-    assert numbers(watch(serve(Script(*first), Script(records(1)), STOP))) == [1]
+    assert numbers(watch(serve(Script(*first), Script(*first), Script(records(1)), STOP))) == [1]
+
+
+def test_record_that_lost_only_its_newline_is_asked_for_again(serve):
+    bodies = '{"n": 1}', records(1), '{"n": 2}', records(2)
+    assert numbers(watch(serve(*map(Script, bodies), STOP))) == [1, 2]
 
 
 def test_feed_that_has_delivered_may_end_with_no_newline_if_it_says_it_is_ndjson(serve):
     def feed(kind):
-        return watch(serve(*(typed(kind, body) for body in (records(1), "{}", records(2))), STOP))
+        bodies = records(1), "{}", "{}", records(2)
+        return watch(serve(*(typed(kind, body) for body in bodies), STOP))
 
     assert numbers(feed("application/x-ndjson")) == [1, 2]
     assert numbers(drain(feed("application/json"), NotAnEventStream)[0]) == [1]

@@ -80,13 +80,18 @@ class _Connection:
         self.start = start
         self.opened_at = monotonic()
         self.had_items = False
+        self.had_a_lone_line = False
+        """Whether its whole body was one line of NDJSON with no newline."""
 
-    def judge_end(self, error: Exception | None) -> Exception | None:
+    def judge_end(self, error: Exception | None, *, after_a_lone_line: bool) -> Exception | None:
         """Return what really ended this connection."""
         is_a_feed = self.had_items or self.source.is_event_stream
         is_in_doubt = self._needs_proof and not is_a_feed and can_heal(error)
         if is_in_doubt and isinstance(self.parser, FeedRecords):
-            error = self.parser.not_a_feed(broken=error is not None) or error
+            broken = error is not None
+            if verdict := self.parser.judge_lone_line(broken=broken, again=after_a_lone_line):
+                self.had_a_lone_line = True
+                return verdict
         if error is None and self.type == "text/html" and not is_a_feed:
             return NotAnEventStream("the server sent an HTML page and no stream; check the URL")
         return self.source.known_error() or error
@@ -115,6 +120,7 @@ class Dialer(Source[Any]):
         self._dial: _Dial | None = None
         self._earlier_response: Any = None
         self._earlier_bytes = 0
+        self._had_a_lone_line = False
         self._has_warned = False
         self._aborted = False
 
@@ -157,7 +163,8 @@ class Dialer(Source[Any]):
         if connection is None:
             self._policy.refused()
         elif isinstance(error, StreamError | None):
-            error = connection.judge_end(error)
+            error = connection.judge_end(error, after_a_lone_line=self._had_a_lone_line)
+            self._had_a_lone_line = connection.had_a_lone_line
             self._learn_from(connection)
         else:
             return False  # This is no failure of the connection, but a signal or a bug.

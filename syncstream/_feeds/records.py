@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .._errors import NotAnEventStream, excerpt
+from .._errors import NotAnEventStream, cut_short, excerpt
 from .._formats.ndjson import NdjsonParser
 from .._formats.sniff import ERROR_BODY_SIZE
 from .._readers.parsed import NdjsonInOrder
@@ -16,17 +16,19 @@ NDJSON_TYPE = re.compile(r"ndjson|jsonl|json-seq|stream\+json")
 class FeedRecords(NdjsonInOrder):
     """A feed drops a last line that lacks its newline, and such a line may be the whole body."""
 
-    def not_a_feed(self, *, broken: bool) -> NotAnEventStream | None:
-        """For a body that gave no record, return an error unless its line is a record cut short.
+    def judge_lone_line(self, *, broken: bool, again: bool) -> Exception | None:
+        """For a body that gave no record, return the error that its unfinished line amounts to.
 
-        A connection that is `broken` can stop anywhere, so then only the start of a page is proof.
+        A page is plain at once. Any other line may be a record that lost only its newline, so it is
+        proof only if the connection was not `broken`, and this has now happened `again`.
         """
         body = self._unfinished[:ERROR_BODY_SIZE].decode("utf-8-sig", "replace")
         line = body.strip()
-        if not line or NdjsonParser.is_inside_json(self) or (broken and line[0] != "<"):
+        is_a_page = line.startswith("<")
+        if not is_a_page and (broken or not line or NdjsonParser.is_inside_json(self)):
             return None
-        return NotAnEventStream(
-            f"the server sent {excerpt(self.redact(line))} with no newline, and no NDJSON feed; "
-            "check the URL, and that the request asks for a stream",
-            body=body,
-        )
+        what = f"the server sent only {excerpt(self.redact(line))}, with no newline"
+        if not (is_a_page or again):
+            return cut_short(what)
+        advice = "check the URL, and that the request asks for a stream"
+        return NotAnEventStream(f"{what}, which is no NDJSON feed; {advice}", body=body)
