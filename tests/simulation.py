@@ -7,12 +7,15 @@ import heapq
 import io
 import itertools
 import sys
+import threading
+import time
 from functools import partial
 
 import pytest
 import requests
 
 from syncstream import sse_stream_reconnecting
+from syncstream._core import watchdog
 from syncstream._core.clock import NEVER
 from syncstream._core.sources import QUIET, Aside, Connected, Source, WithAsides, aborted
 from syncstream._core.stream import engine_of
@@ -22,6 +25,12 @@ CONNECT = "a new connection"
 
 _EPOCH = 1024.0  # Like the real clock, this one does not start at zero.
 _MOST_STEPS = 100_000
+
+
+def on_this_thread(simulated, real):
+    """The real watchdog may wake during a test. On a false clock, it would then oversleep."""
+    thread = threading.get_ident()
+    return lambda: simulated() if threading.get_ident() == thread else real()
 
 
 class World:
@@ -36,10 +45,11 @@ class World:
         self._agenda = []
         self._order = itertools.count()
         self._steps = 0
+        clock = on_this_thread(self.monotonic, time.monotonic)
         for name, module in list(sys.modules.items()):
             if name.startswith(("syncstream._core.", "syncstream._relay.")):
-                self._patch(module, "monotonic", self.monotonic, raising=False)
-        self._patch("syncstream._core.watchdog.current", lambda: self)
+                self._patch(module, "monotonic", clock, raising=False)
+        self._patch(watchdog, "current", on_this_thread(lambda: self, watchdog.current))
         self._patch("syncstream._readers.plain.body_of", lambda response: response.source)
         self._patch("syncstream._readers.iterables.pulled", lambda source: source)
         self.set_platform("linux")
