@@ -2,10 +2,18 @@ import random
 
 import pytest
 
-from syncstream import EventTooLarge, InvalidJson, SseEvent, SseParser, encode_sse, sse_stream
+from syncstream import (
+    EventTooLarge,
+    IncompleteStream,
+    InvalidJson,
+    SseEvent,
+    SseParser,
+    encode_sse,
+    sse_stream,
+)
 
 from .naive import naive_sse
-from .support import data, deliveries, drain, pieces
+from .support import A, data, deliveries, drain, get, pieces
 
 
 def parse(chunks, **options):
@@ -59,6 +67,36 @@ def test_retry_that_is_not_ascii_digits_is_ignored(value):
 def test_id_with_nul_is_ignored_and_an_empty_one_resets():
     events = parse([b"id: 1\ndata\n\nid: 2\0\ndata\n\nid\ndata\n\n"])
     assert [(e.id, e.last_event_id) for e in events] == [("1", "1"), (None, "1"), ("", "")]
+
+
+@pytest.mark.parametrize("framing", ["chunked", "close"])
+@pytest.mark.parametrize(
+    "half",
+    [
+        b'data: {"usd": 12',
+        b'data:[ {"usd": 12}, ',
+        b'event: price\r\ndata: {\r\ndata:  "usd": 12\r\n',
+        b'data: {"note": "}\xc3',
+        b'data: {"usd": 12\nid: 4}',
+    ],
+)
+def test_a_body_that_ends_inside_json_is_incomplete(serve, framing, half):
+    events, _ = drain(sse_stream(get(serve(A, half, framing=framing))), IncompleteStream)
+    assert data(events) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        (b'data: {"usd": 12}', '{"usd": 12}'),
+        (b'data: {"usd":\ndata: 12}\nid: "', '{"usd":\n12}'),
+        (b"data: {", "{"),
+        (b'data: "Hello', '"Hello'),
+        (b"data: [see above", "[see above"),
+    ],
+)
+def test_any_other_last_event_needs_no_blank_line(serve, last, expected):
+    assert data(sse_stream(get(serve(A, last)))) == ["a", expected]
 
 
 def test_flush_last_off_drops_the_unfinished_event():

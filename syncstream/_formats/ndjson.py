@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from .._errors import EventTooLarge, InvalidJson, excerpt
 from .lines import MAX_EVENT_SIZE, Parser
-from .text import Nesting, parse_json, wrong_encoding
+from .text import is_unclosed, parse_json, wrong_encoding
 
 T = TypeVar("T")
 
@@ -42,9 +42,7 @@ class NdjsonParser(Parser[T]):
         text = _unprefixed(bytes(self._unfinished)).decode("utf-8", "replace").strip()
         if not text.startswith(("{", "[", '"')):
             return _UNFINISHED_SCALAR.fullmatch(text) is not None
-        nesting = Nesting()
-        nesting.feed(text)
-        return nesting.is_open
+        return is_unclosed(text)
 
     def _parse(self, lines: list[bytes], items: list[T]) -> None:
         loads, append = self._loads, items.append

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any
 
 from .._errors import InvalidJson, NotAnEventStream, excerpt, not_an_event_stream
 from .lines import CR, LF, MAX_EVENT_SIZE, Parser
-from .text import parse_json, well_formed
+from .text import is_unclosed, parse_json, well_formed
 
 _MAX_RETRY_DIGITS = 100  # int() is quadratic, and refuses a few thousand
 # Fewer or longer data lines than this are quicker to take one by one than in bulk.
 _MANY_LINES, _SHORT_LINE = 16, 64
+_OBJECT_START = re.compile(rb'[\[\s]*\{\s*"')
 
 
 class SseEvent:
@@ -100,8 +103,19 @@ class SseParser(Parser[SseEvent]):
         return bool(self._unfinished) or self._block[0] is not None
 
     def would_drop_json(self) -> bool:
-        data = self._block[0] or self._unfinished.removeprefix(b"data:")
-        return not self._flush_last and data.lstrip().startswith(b"{")
+        return not self._flush_last and self._unterminated_data().startswith(b"{")
+
+    def is_inside_json(self) -> bool:
+        """Data may be any text, so it counts as JSON only if it opens an object with a key."""
+        data = self._unterminated_data()
+        if not (self._flush_last and _OBJECT_START.match(data)):
+            return False
+        return is_unclosed(data.decode("utf-8", "replace"))
+
+    def _unterminated_data(self) -> bytes:
+        data, line = self._block[0] or b"", self._unfinished.removeprefix(BOM_UTF8)
+        is_another_field = data and not line.startswith(b"data:")
+        return b"".join((data, b"" if is_another_field else line.removeprefix(b"data:"))).lstrip()
 
     def _split(self, data: bytes) -> list[bytes]:
         if CR in data:

@@ -76,3 +76,10 @@ class Nesting:
         bare = "".join(between_quotes[self._in_string :: 2])
         self._in_string ^= len(between_quotes) % 2 == 0
         self.depth += bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")
+
+
+def is_unclosed(text: str) -> bool:
+    """Return whether JSON stops inside an object, an array or a string."""
+    nesting = Nesting()
+    nesting.feed(text)
+    return nesting.is_open
