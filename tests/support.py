@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import random
 import subprocess
 import sys
 import textwrap
@@ -25,6 +26,9 @@ TICK = float(os.environ.get("SYNCSTREAM_TEST_TICK", "0.05"))
 """The unit of time. A limit that must pass is a few ticks; one that must not is twenty or more."""
 PATIENCE = 200 * TICK
 """How long to wait for something that should be immediate. Only a failing test waits it out."""
+
+FULL_SWEEPS = os.environ.get("SYNCSTREAM_SWEEPS") == "full"
+"""Whether a sweep takes every case, as in CI, or a seeded sample of them."""
 
 URLLIB3_FUTURE = hasattr(urllib3, "HttpVersion")
 """Whether niquests is installed, and so has put its fork in the place of urllib3."""
@@ -107,10 +111,20 @@ def takes(seconds):
     assert seconds <= time.monotonic() - started < seconds + PATIENCE
 
 
-def pieces(body, random, most=40):
+def sweep(cases, most):
+    """Return every case in a full sweep. Otherwise return both ends and a seeded sample between."""
+    cases = list(cases)
+    if FULL_SWEEPS or len(cases) <= most:
+        return cases
+    edge = most // 4
+    between = random.Random(0).sample(range(edge, len(cases) - edge), most - 2 * edge)
+    return [*cases[:edge], *(cases[at] for at in sorted(between)), *cases[len(cases) - edge :]]
+
+
+def pieces(body, rng, most=40):
     cuts = [0]
     while cuts[-1] < len(body):
-        cuts.append(cuts[-1] + random.randint(1, most))
+        cuts.append(cuts[-1] + rng.randint(1, most))
     return [body[a:b] for a, b in itertools.pairwise(cuts)]
 
 

@@ -1,7 +1,9 @@
 """Counting what a process holds."""
 
 import os
+import resource
 import threading
+from pathlib import Path
 
 import requests
 
@@ -10,6 +12,12 @@ from syncstream import StreamAdapter
 
 def sockets_and_threads():
     return len(os.listdir("/dev/fd")), threading.active_count()
+
+
+def cap_memory():
+    """Let this process take 512 MiB more than it has now."""
+    held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (held + 2**29, resource.RLIM_INFINITY))
 
 
 def quick_session(**adapter):

@@ -1,6 +1,6 @@
 """Fuzz targets: each takes any bytes and checks a rule.
 
-`python -m tests.trials.fuzz [SECONDS [TARGET...]]` runs them under atheris.
+`python -m tests.trials.fuzz [SECONDS [TARGET...]]` runs them under atheris, one on each core.
 """
 
 import copy
@@ -9,16 +9,24 @@ import http.client
 import inspect
 import io
 import json
+import os
 import random
+import re
 import struct
 import subprocess
 import sys
 import tempfile
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import syncstream
 from syncstream import StreamError
 from syncstream._formats.aws_events import AwsEventParser
-from syncstream._http.framing import BadFraming, Chunked
+from syncstream._http.framing import BadFraming, Chunked, Sized
+from syncstream._http.status import retry_after
+from syncstream.resumable import ResumableStreams, UnknownStream
 
 from ..naive import naive_sse
 from ..samples import (
@@ -39,7 +47,8 @@ from ..samples import (
     step_delta,
 )
 from ..support import chunk, pieces, say
-from .fuzz_json import growing_json
+from .fuzz_json import growing_json, nesting
+from .fuzz_replies import templates, think_tags
 
 OTHER_ENCODINGS = (b"\xff\xfe", b"\xfe\xff", b"\x1f\x8b")
 
@@ -132,6 +141,42 @@ def chunks(data):
     if b"-" not in data:
         assert ours == b"".join(theirs)
         assert whole == accepted or (accepted and not data.endswith(b"\n"))
+
+
+def headers(data):
+    """A Content-Length takes just so many bytes, and any Retry-After is a wait or nothing."""
+    length, body = sum(data[:1]), b""
+    framing = Sized(length)
+    for piece in cut_up(data):
+        body += b"" if framing.ended else framing.feed(piece)
+    assert (body, framing.ended) == (data[:length], len(data) >= length)
+    for name in ("retry-after", "retry-after-ms"):
+        seconds = retry_after({name: data.decode("latin-1")}.get)
+        assert seconds is None or seconds >= 0
+
+
+def gzip_members(data):
+    """Members give what was packed, however they are cut, and no damage passes for the whole."""
+
+    def read(parts):
+        return outcome(syncstream.lines_of(parts, gzip=True))
+
+    def packed(text):
+        packer = zlib.compressobj(wbits=31)
+        return packer.compress(text) + packer.flush(zlib.Z_SYNC_FLUSH) + packer.flush()
+
+    first, second = packed(b"a\n" + data[:9]), packed(data[9:])
+    body, whole = first + second, outcome(syncstream.lines_of(b"a\n" + data))
+    assert read(cut_up(body)) == read([body + b"\0"]) == whole
+    at, change = data[-2:].rjust(2)
+    damaged = bytearray(body)
+    damaged[at % len(body)] ^= change
+    result = read(cut_up(bytes(damaged)))
+    assert result[1] or result == whole  # No checksum covers a member's date, for one.
+    found, error = read(cut_up(first + second[: 1 + at % (len(second) - 1)]))
+    assert (found, error) == (whole[0][: len(found)], syncstream.IncompleteStream)
+    for junk in (data, first + data, first[:10] + data):
+        assert read([junk])[1] == read(cut_up(junk))[1]
 
 
 def parsed_frames(parts):
@@ -293,10 +338,33 @@ def accumulators(data):
     check_reply(name, events)
 
 
+def resumption(data):
+    """After any event of a stored stream, a follower gets just the rest, for any text in them."""
+    streams = ResumableStreams(ttl=60)
+    texts = [piece.decode("latin-1") for piece in cut_up(data[2:].replace(b"a", b"\n"))]
+    protocol, place = data[:2].ljust(2)
+    id = streams.start(texts[:8], protocol=("plain", "ai-sdk")[protocol % 2])
+
+    def follow(last_event_id):
+        return list(syncstream.sse_stream(b"".join(streams.follow(id, last_event_id))))
+
+    events = follow(None)
+    assert [event.id for event in events] == [str(n + 1) for n in range(len(events))]
+    seen = place % len(events)
+    assert follow(str(seen)) == events[seen:]
+    with suppress(UnknownStream):
+        assert follow(data.decode("latin-1"))[-1].data == events[-1].data
+
+
 TARGETS = {
     target.__name__: target
-    for target in (sse, lines, chunks, aws_frames, accumulators, growing_json)
+    for target in (
+        *(sse, lines, chunks, headers, gzip_members, aws_frames),
+        *(accumulators, growing_json, nesting, think_tags, templates, resumption),
+    )
 }
+CHOOSERS = {"accumulators", "resumption"}
+"""The targets whose bytes are choices, and not text."""
 WORDS = [b"data", b"data: ", b"event: ", b"id: ", b"retry: ", b":", b"\n", b"\n\n", b"\r", b"\r\n"]
 WORDS += [
     b"\xef\xbb\xbf",
@@ -309,26 +377,42 @@ WORDS += [
     b"\xff",
     b"<",
     *(b"[", b"]", b"{", b"}", b",", b"\\u", b"d83c", b"true", b"-1.5e", b"```json"),
+    *(b"<think>", b"</think>", b"</", b" ", b"\\", b"\x1f\x8b", b"1 Jan 2030 00:00:00 GMT"),
 ]
 
 
-def main(seconds="600", *names):
-    if len(names) != 1:  # libFuzzer exits when its time is up
-        for name in names or TARGETS:
-            subprocess.run([sys.executable, "-m", __spec__.name, seconds, name], check=True)
-        return
+def fuzz(name, seconds):
+    """Run one target in this process, which libFuzzer ends when the time is up."""
     import atheris
 
     for function in gc.get_objects():  # the package was imported before this could hook imports
         if inspect.isfunction(function) and str(function.__module__).startswith("syncstream"):
             atheris.instrument_func(function)
-    with tempfile.NamedTemporaryFile("w") as words:
-        words.writelines('"' + "".join(f"\\x{b:02x}" for b in word) + '"\n' for word in WORDS)
-        words.flush()
-        flags = [f"-max_total_time={seconds}", f"-dict={words.name}", "-max_len=256", "-timeout=10"]
-        atheris.Setup([sys.argv[0], *flags], TARGETS[names[0]])
+    with tempfile.TemporaryDirectory() as folder:
+        words = Path(folder, "words")
+        words.write_text("".join('"' + "".join(f"\\x{b:02x}" for b in w) + '"\n' for w in WORDS))
+        flags = [f"-max_total_time={seconds}", f"-dict={words}", "-max_len=256", "-timeout=10"]
+        atheris.Setup([sys.argv[0], *flags, "-len_control=0"], TARGETS[name])
         atheris.Fuzz()
 
 
+def passes(name, seconds):
+    """Fuzz a target in another process, and print how many inputs it took, or else what failed."""
+    command = [sys.executable, "-m", __spec__.name, seconds, name]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    runs = None if done.returncode else re.search(r"Done (\d+) runs", done.stderr)
+    failure = f"FAILED\n{done.stdout}{done.stderr[-2000:]}"
+    print(f"{name}: {f'{int(runs[1]):,} inputs in {seconds} s' if runs else failure}", flush=True)
+    return bool(runs)
+
+
+def main(seconds="120", *names):
+    if len(names) == 1:
+        return fuzz(names[0], seconds)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(lambda name: passes(name, seconds), names or TARGETS))
+    return 0 if all(results) else 1
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""The fuzz target for JSON that is parsed while it grows."""
+"""The fuzz targets for JSON that is parsed while it grows."""
 
 import json
 import random
@@ -6,6 +6,7 @@ import re
 
 from syncstream import InvalidJson
 from syncstream._formats.growing_json import MAX_DEPTH, GrowingJson
+from syncstream._formats.text import Nesting
 
 OPENING_FENCE = re.compile(r"```[ \t\r\n]*(?:json(?![-+.0-9a-z]))?", re.IGNORECASE | re.ASCII)
 SPACE = " \t\r\n"
@@ -100,3 +101,14 @@ def growing_json(data: bytes):
     _, items, problem = read(fragments, ())
     assert (problem is None) == isinstance(whole, list)
     assert ascii(items) == ascii([] if problem else whole)
+
+
+def nesting(data: bytes):
+    """A JSON container is open until its last character, whatever its strings hold."""
+    words, rng = data.decode("latin-1").split(","), random.Random(len(data))
+    text = json.dumps([{word: [word]} for word in words], ensure_ascii=len(data) % 2 == 0)
+    follower, fed = Nesting(), 0
+    for fragment in cut(text, rng, 1 + len(data) % 7):
+        follower.feed(fragment)
+        fed += len(fragment)
+        assert follower.is_open == (0 < fed < len(text))

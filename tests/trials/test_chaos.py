@@ -24,7 +24,7 @@ from ..support import A, eventually
 from . import isolated, size
 from .census import quick_session, sockets_and_threads
 
-EVENTS = 10_000
+EVENTS = size(3000, 10_000, full=10_000)
 IMPATIENT = {"reconnect_delay": 0, "read_timeout": 0.05}
 
 
@@ -34,13 +34,15 @@ def faulty_feed(rng, wire, figures):
     logging.disable()
     faults = figures["faults"] = Counter()
     lock = threading.Lock()
+    kinds = ["cut", "reset", "end", "stall", "503"]
+    untried = kinds.copy()  # Each comes once at the start, so that none is left to chance.
 
     def respond(request):
         start = int(request.headers.get("Last-Event-ID", -1)) + 1
         if start == len(wire):
             return Script(status=204)
         with lock:
-            fault = rng.choices(["cut", "reset", "end", "stall", "503"], [8, 4, 8, 1, 3])[0]
+            fault = untried.pop(0) if untried else rng.choices(kinds, [8, 4, 8, 1, 3])[0]
             faults[fault] += 1
             body = b"".join(wire[start : start + 40])
             body = body[: rng.randrange(len(body) + 1)].replace(b"\n", rng.choice([b"\n", b"\r\n"]))
@@ -51,7 +53,7 @@ def faulty_feed(rng, wire, figures):
         return Script(body, then, framing=framing)
 
     def connect(headers):
-        refused = rng.random() < 0.05
+        refused = rng.random() < 0.05 or not (untried or faults["refused"])
         faults["refused"] += refused
         port = unused.getsockname()[1] if refused else server.port
         return session.get(f"http://127.0.0.1:{port}", headers=headers, stream=True)
@@ -90,7 +92,7 @@ def chaos_with_checkpoints(seed, keys):
 
     def reaches_the_end():
         feeds = {key: follow(saved[key]) for key in keys}
-        is_merged, records_to_live = len(keys) > 1, rng.randrange(800)
+        is_merged, records_to_live = len(keys) > 1, rng.randrange(EVENTS * 8 // 100)
         with merge_streams(feeds) if is_merged else feeds[keys[0]] as stream:
             limits = {"max_items": rng.choice([1, 7, 100]), "max_wait": rng.choice([0, 0.01])}
             for batch in stream.batches(**limits):
@@ -114,7 +116,7 @@ def chaos_with_checkpoints(seed, keys):
 def check(figures):
     assert figures["exact"]
     assert figures["settled"]
-    assert sum(figures["faults"].values()) >= 500
+    assert sum(figures["faults"].values()) >= size(100, 500, full=500)
     assert len(+Counter(figures["faults"])) == 6
 
 

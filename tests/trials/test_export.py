@@ -20,7 +20,8 @@ MB = 1_000_000
 COMPRESSED = size(4 * MB, 100 * MB)
 MAX_LINE = 100_000
 BAD_LINES = [b'{"n": 1, "te', b"\xff\xfe", b"<html>", b"x" * 3 * MAX_LINE]
-BAD_EVERY = 500
+BAD_EVERY = size(100, 500)
+RANDOM_BYTES = size(2000, 100)  # in a line; the time goes by the number of lines
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def export(tmp_path_factory):
     bad_lines = itertools.cycle(BAD_LINES)
     with path.open("wb") as raw, gzip.open(raw, "wb", compresslevel=1) as file:
         for number in itertools.takewhile(lambda _: raw.tell() < COMPRESSED, itertools.count(1)):
-            line = b'{"n": %d, "text": "%s"}' % (number, rng.randbytes(100).hex().encode())
+            line = b'{"n": %d, "text": "%s"}' % (number, rng.randbytes(RANDOM_BYTES).hex().encode())
             file.write((line if number % BAD_EVERY else next(bad_lines)) + b"\n")
     yield path
     path.unlink()
@@ -47,7 +48,8 @@ def read(source):
     figures = Counter(lines=0, misplaced=0)
 
     def saw(kind, number):
-        figures.update(lines=1, **{kind: 1})
+        figures["lines"] += 1
+        figures[kind] += 1
         figures["misplaced"] += number != figures["lines"]
 
     def skip(error):

@@ -1,62 +1,108 @@
 """Broken servers get a named error or a right result, in bounded time and memory."""
 
 import copy
-import json
+import multiprocessing
 import resource
+import signal
 import time
-import tracemalloc
-from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import requests
 
 import syncstream
-from syncstream import InvalidJson, StreamError, openai_chat_stream, sse_stream
+from syncstream import InvalidJson, StreamError, openai_chat_stream
 
-from ..samples import SAMPLES, block, block_delta, call, candidate, line, response_event
-from ..support import PATIENCE, chunk, drain, say
+from ..support import PATIENCE, drain, sweep
 from . import LONG, isolated, size
+from .census import cap_memory
 from .fuzz import CORPUS, check_reply
 
 
 def survive(url, path, reader, options):
-    held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (held + 2**29, resource.RLIM_INFINITY))
-    started, count = time.monotonic(), 0
+    cap_memory()
+    signal.alarm(size(60, 300))
+    name, _, view = reader.partition(".")
+    started, count, ending = time.monotonic(), 0, None
     try:
-        for _ in getattr(syncstream, reader)(requests.get(f"{url}/{path}", stream=True), **options):
+        stream = getattr(syncstream, name)(requests.get(f"{url}/{path}", stream=True), **options)
+        for _ in getattr(stream, view)() if view else stream:
             count += 1
     except StreamError as error:
-        return {
-            "error": type(error).__name__,
-            "items": count,
-            "seconds": round(time.monotonic() - started, 2),
-            "peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
-        }
+        ending = type(error).__name__
+    return {
+        "error": ending,
+        "items": count,
+        "seconds": round(time.monotonic() - started, 2),
+        "peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
+
+
+def survive_each(url, cases):
+    """Give each case a process and a cap of its own. A fork costs far less than a new Python."""
+    fork, figures = multiprocessing.get_context("fork"), []
+    results = fork.SimpleQueue()
+    for case in cases:
+        child = fork.Process(target=lambda *args: results.put(survive(url, *args)), args=case)
+        child.start()
+        child.join()
+        assert child.exitcode == 0, case
+        figures.append(results.get())
+    return figures
 
 
 LIMIT = size({"max_event_size": 2**20}, {})
+REPLY_LIMIT = {"max_reply_size": size(2**20, 2**25)}  # The default is half of the cap.
 IDLE = {"first_event_timeout": PATIENCE, "idle_timeout": size(0.2, 1)}
+GZIP = {"gzip": True}
 
-
-@pytest.mark.parametrize(
-    ("path", "reader", "options", "error", "items"),
-    [
+# Each is a path of the origin, a reader, its options, its error, and how many items come first.
+BROKEN_SERVERS = {
+    "text": [
         ("endless-line", "sse_stream", LIMIT, "EventTooLarge", 1),
         ("endless-line", "lines_of", LIMIT, "EventTooLarge", 2),
         ("endless-data", "sse_stream", LIMIT, "EventTooLarge", 1),
-        ("bomb", "sse_stream", LIMIT, "EventTooLarge", 1),
         ("comments", "sse_stream", IDLE, "IdleTimeout", 1),
         ("blank-lines", "sse_stream", IDLE, "IdleTimeout", 1),
         ("empty-deltas", "openai_chat_stream", IDLE, "IdleTimeout", 1),
         ("stray-json", "openai_chat_stream", IDLE, "IdleTimeout", 1),
         ("deep-json", "anthropic_stream", {}, "InvalidJson", 0),
-        ("too-long", "sse_stream", {}, "IncompleteStream", 1),
     ],
-)
-def test_broken_server(origin, path, reader, options, error, items):
-    figures = isolated(survive, origin, path, reader, options)
-    assert (figures["error"], figures["items"]) == (error, items)
+    "framing": [
+        ("too-long", "sse_stream", {}, "IncompleteStream", 1),
+        ("endless-chunk-size", "sse_stream", {}, "IncompleteStream", 1),
+        ("endless-chunk", "sse_stream", LIMIT, "EventTooLarge", 1),
+        ("endless-trailers", "sse_stream", IDLE, "IdleTimeout", 1),
+        ("bomb", "sse_stream", LIMIT, "EventTooLarge", 1),
+        ("bomb-file", "sse_stream", LIMIT | GZIP, "EventTooLarge", 1),
+        ("empty-members", "sse_stream", IDLE | GZIP, "IdleTimeout", 1),
+        ("endless-file-name", "sse_stream", IDLE | GZIP, "IdleTimeout", 1),
+        ("huge-frame", "bedrock_stream", {}, "EventTooLarge", 1),
+        ("empty-frames", "bedrock_stream", IDLE, "IdleTimeout", 1),
+        ("deep-frame", "bedrock_stream", {}, "InvalidJson", 1),
+    ],
+    "replies": [
+        ("endless-bedrock", "bedrock_stream", REPLY_LIMIT, "EventTooLarge", ANY),
+        ("far-block", "bedrock_stream", {}, "IncompleteStream", 2),
+        ("endless-interaction", "gemini_interactions_stream", REPLY_LIMIT, "EventTooLarge", ANY),
+        ("status-updates", "gemini_interactions_stream", IDLE, "IdleTimeout", 1),
+        ("far-step", "gemini_interactions_stream", {}, "IncompleteStream", 1),
+        ("like-events", "openai_chat_stream", REPLY_LIMIT, "EventTooLarge", ANY),
+        ("endless-thought", "openai_chat_stream.iter_text", REPLY_LIMIT, "EventTooLarge", 0),
+        ("endless-spaces", "openai_chat_stream", REPLY_LIMIT, "EventTooLarge", 1),
+        ("deep-answer", "openai_chat_stream.iter_json", {}, "InvalidJson", ANY),
+        ("endless-number", "openai_chat_stream.iter_json_items", REPLY_LIMIT, "EventTooLarge", 1),
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", BROKEN_SERVERS)
+def test_broken_server(origin, kind):
+    cases = BROKEN_SERVERS[kind]
+    outcomes = isolated(survive_each, origin, [case[:3] for case in cases], quiet=True)
+    for (path, reader, _, error, items), figures in zip(cases, outcomes, strict=True):
+        print(f"\n{path}, {reader}: {figures}", end="")
+        assert (figures["error"], figures["items"]) == (error, items), path
 
 
 def test_deep_json_is_named_or_read():
@@ -100,57 +146,6 @@ def mutations(value):
 def test_wrong_type_in_every_field(name):
     events, outcomes = CORPUS[name], set()
     for position, event in enumerate(events):
-        for mutant in mutations(event):
+        for mutant in sweep(mutations(event), 10_000 if LONG else 40):
             outcomes.add(check_reply(name, [*events[:position], mutant, *events[position:]]))
     assert {"result", "InvalidJson"} <= outcomes
-
-
-def ending(name, events):
-    return SAMPLES[name].read, SAMPLES[name].encode([*events, *SAMPLES[name].events[-3:]])
-
-
-GROWTH = {
-    "one event": lambda n: (sse_stream, [b"data: ", *[b"x" * 99] * n]),
-    "data lines": lambda n: (sse_stream, b"data: x\n" * n),
-    "chat text": lambda n: ending("openai-chat", [say("word ")] * n),
-    "chat arguments": lambda n: ending("openai-chat", [call(0, "a", "f", "word ")] * n),
-    "chat calls": lambda n: ending("openai-chat", [call(i, str(i), "f") for i in range(n)]),
-    "chat choices": lambda n: ending("openai-chat", [chunk(None, "stop", i) for i in range(n)]),
-    "chat new fields": lambda n: ending("openai-chat", [chunk({"x": {i: 1}}) for i in range(n)]),
-    "anthropic input": lambda n: ending(
-        "anthropic",
-        [block(0, type="x"), *[block_delta(0, "input_json_delta", partial_json="[]")] * n],
-    ),
-    "responses text": lambda n: ending(
-        "openai-responses", [response_event("output_text.delta", 0, delta="word ")] * n
-    ),
-    "gemini text": lambda n: ending("gemini", [candidate({"text": "word "})] * n),
-    "ollama calls": lambda n: ending("ollama", [line(tool_calls=[{}])] * n),
-}
-
-
-def cost(read, body):
-    def run():
-        stream = read(body)
-        return stream.result() if hasattr(stream, "result") else list(stream)
-
-    def seconds():
-        started = time.process_time()
-        run()
-        return time.process_time() - started
-
-    tracemalloc.start()
-    assert json.dumps(run(), default=repr)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return min(seconds() for _ in range(size(1, 5))), peak
-
-
-@pytest.mark.parametrize("name", GROWTH)
-def test_ten_times_the_input_costs_about_ten_times(name):
-    n = size(300, 10_000)
-    small, large = cost(*GROWTH[name](n)), cost(*GROWTH[name](10 * n))
-    time_ratio, memory_ratio = (b / a for a, b in zip(small, large, strict=True))
-    print(f"\n{name}: time x{time_ratio:.1f}, memory x{memory_ratio:.1f}")
-    assert memory_ratio < 15
-    assert time_ratio < 20 or not LONG

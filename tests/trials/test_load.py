@@ -115,7 +115,7 @@ def leaks(url, count):
 
 
 def test_streams_ended_in_every_way_leave_nothing_behind(origin):
-    figures = isolated(leaks, origin, size(1000, 100_000))
+    figures = isolated(leaks, origin, size(190, 100_000, full=1000))
     assert figures["after"] == figures["before"]
     # A free-threaded build holds on to a little more, however many streams there have been.
     assert figures["bytes"] < (400_000 if sysconfig.get_config_var("Py_GIL_DISABLED") else 100_000)

@@ -61,6 +61,22 @@ def test_merged_streams_need_no_thread_and_none_times_out_early(origin):
     assert figures["median_ms"] < 100 or not LONG
 
 
+def test_ctrl_c_in_a_merge_closes_every_member(serve):
+    server = serve(A, stall())
+    code = """
+        members = [sse_stream(get()), sse_stream(get()), sse_stream_reconnecting(URL)]
+        merged = merge_streams(members)
+        next(merged), next(merged), next(merged)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            next(merged)
+        except KeyboardInterrupt:
+            print(ending(merged), *(member.response.raw.closed for member in members))
+    """
+    assert test_process.run(code, server.url) == ["IncompleteStream", "True", "True", "True"]
+
+
 def test_a_child_that_closes_its_copy_leaves_a_merge_alone(serve, run_either):
     code = """
         merged = merge_streams([sse_stream(get()), sse_stream(get())], total_timeout=20)
@@ -116,9 +132,10 @@ def test_a_merge_sleeps_while_a_child_holds_its_closed_sockets(serve, run_either
 
 
 def test_poll_and_merge_let_other_threads_run(serve, certificate, run_either):
-    steps = A, pause(0.6), B, stall()
-    urls = [serve(encoded(name, *steps)).url for name in ("identity", "gzip", "br")]
-    urls.append(serve(*steps, tls=certificate[0]).url)
+    plans = [A, stall()], [A, pause(0.6), B, stall()]  # for the poll, and then for the merge
+    encodings = "identity", "gzip", "br"
+    urls = [serve(*(encoded(name, *steps) for steps in plans)).url for name in encodings]
+    urls.append(serve(*(Script(*steps) for steps in plans), tls=certificate[0]).url)
     code = """
         def fetch(url):
             return open_stream("GET", url, verify=sys.argv[-1])

@@ -82,4 +82,4 @@ def races(url, count):
 
 
 def test_stops_around_the_end_of_a_body_harm_no_other_request(origin):
-    assert set(isolated(races, origin, size(1500, 100_000))) == {"whole", "stopped"}
+    assert set(isolated(races, origin, size(400, 100_000, full=1500))) == {"whole", "stopped"}

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from functools import partial
+from itertools import product
 
 import pytest
 
@@ -18,7 +19,7 @@ from syncstream.testing import pause, stall
 from ..real.programs import redis_server
 from ..support import TICK, A, B, data, eventually, in_thread, saw_disconnect, say, with_gil
 from . import isolated, size, test_process
-from .census import quick_session, sockets_and_threads
+from .census import cap_memory, quick_session, sockets_and_threads
 from .origin import allow_many_sockets
 
 run_either = test_process.run_either
@@ -183,6 +184,41 @@ def stop_races(store, count):
 
 def test_stop_that_races_the_end_gives_one_verdict(store):
     assert isolated(stop_races, store, size(200, 3000))["threads"] <= 2
+
+
+FOREIGN_ENTRIES = [
+    {"other": "x"},
+    {"data": b"\xff\x00 no event"},
+    {b"\xff": "x", "data": A},
+    {"data": b"\n" * size(2**16, 2**24)},
+    {"data": b"x" * size(2**16, 2**26)},
+]
+
+
+def follow_foreign_entries(url):
+    """Return the last bytes that a follower sends for each, after the stream's writer has gone."""
+    logging.disable()
+    cap_memory()
+    client, endings = client_for(url), []
+    streams = ResumableStreams(client)
+    about = {"about": '{"protocol": "plain", "from a later version": 1}'}
+    for number, (fields, place) in enumerate(product(FOREIGN_ENTRIES, ["2-0", f"{2**64 - 1}-0"])):
+        key = f"syncstream:v1:{{{number:022}}}:events"
+        client.xadd(key, about, id="0-1")
+        client.xadd(key, {"data": b"id: 1\n" + A}, id="1-0")
+        body = streams.follow(f"{number:022}")
+        client.xadd(key, fields, id=place)
+        endings.append(b"".join(body)[-80:].decode("latin-1"))
+        client.delete(key)
+    return endings
+
+
+@pytest.mark.real
+def test_entries_that_no_writer_of_ours_made_end_a_follower_with_a_failure(tmp_path):
+    pytest.importorskip("redis")
+    with redis_server(tmp_path) as (url, _):
+        endings = isolated(follow_foreign_entries, url, quiet=True)
+    assert ['data: {"error":' in ending for ending in endings] == [True] * 2 * len(FOREIGN_ENTRIES)
 
 
 PRELUDE = """
