@@ -18,6 +18,19 @@ from .support import URLLIB3_FUTURE
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and many tests press Ctrl-C.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # With this set, each of the many programs that the tests start would compile the package again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Thousands of collected tests would otherwise be searched for garbage again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,19 @@ from syncstream import IdleTimeout, IncompleteStream, StreamError, lines_of, sse
 from syncstream._http.internals import reply_of
 from syncstream.testing import Script, pause, stall
 
-from .support import PATIENCE, TICK, URLLIB3_FUTURE, A, B, data, drain, get, pieces, saw_disconnect
+from .support import (
+    FULL_SWEEPS,
+    PATIENCE,
+    TICK,
+    URLLIB3_FUTURE,
+    A,
+    B,
+    data,
+    drain,
+    get,
+    pieces,
+    saw_disconnect,
+)
 
 pytestmark = pytest.mark.skipif(URLLIB3_FUTURE, reason="urllib3-future does its own framing")
 
@@ -76,7 +88,7 @@ def test_framing_agrees_with_the_plain_path(serve, session, certificate, secure)
     script = None
     server = serve(handler=lambda _: script, tls=certificate[0] if secure else None)
     outcomes = []
-    for _ in range(80 if secure else 300):
+    for _ in range((80 if secure else 300) // (1 if FULL_SWEEPS else 4)):
         wire = random_body(rng)
         steps = [(piece, pause(0.0002)) for piece in pieces(wire, rng, rng.choice([5, 60, 999]))]
         script = Script(
@@ -95,7 +107,7 @@ def test_framing_agrees_with_the_plain_path_on_gzip(serve):
     script = None
     server = serve(handler=lambda _: script)
     head = HEAD.replace(b"\r\n", b"\r\nConnection: close\r\nContent-Encoding: gzip\r\n", 1)
-    for _ in range(200):
+    for _ in range(200 if FULL_SWEEPS else 80):
         intact = rng.random() < 0.7
         wire = random_body(rng, zlib.compressobj(wbits=31), corruption=0 if intact else 0.2)
         script = Script(head + wire, framing="raw")

@@ -11,7 +11,7 @@ from syncstream.testing import Script, cut
 
 from .naive import naive_sse
 from .samples import SAMPLES
-from .support import SHARED, drain, get, pieces
+from .support import SHARED, drain, get, pieces, sweep
 
 FOLDER = SHARED / "streams"
 PATHS = sorted([*FOLDER.glob("*/*.sse"), *FOLDER.glob("*/*.ndjson")])
@@ -113,14 +113,13 @@ def test_result_whole_and_in_pieces(serve, path):
 
 @each(PATHS)
 def test_prefix_before_the_finish_raises(path):
-    prefix = b""
-    for line in path.read_bytes().splitlines(keepends=True):
+    lines = path.read_bytes().splitlines(keepends=True)
+    finish = next((at for at, line in enumerate(lines) if finishes(line)), len(lines) - 1)
+    for at in sweep(range(finish + 1), 24):
+        prefix, line = b"".join(lines[:at]), lines[at]
         for more in (b"", line[: len(line) // 2], line.rstrip()[:-1]):
             with pytest.raises(StreamError):
                 SAMPLES[path.parent.name].read(prefix + more).result()
-        if finishes(line):
-            break
-        prefix += line
 
 
 @each(PATHS + MORE)
@@ -130,7 +129,7 @@ def test_no_cut_before_more_content_passes_as_whole(serve, session, path):
     lines = [max(event.splitlines(), key=lambda line: line[:5] == b"data:") for event in events]
     last = max((at for at, line in enumerate(lines) if has_content(payload_of(line))), default=0)
     server = serve(handler=lambda request: Script(body[: int(request.body)], cut()))
-    for count in range(1, last + 1):
+    for count in sweep(range(1, last + 1), 12):
         prefix, following = b"".join(events[:count]), events[count]
         # A finish that is followed by a clean end cannot be told from the truth.
         seems_finished = finishes(lines[count - 1])

@@ -1,5 +1,6 @@
 """The outcome of a fault is the same, however the pieces are stacked."""
 
+import math
 import threading
 import time
 import traceback
@@ -38,6 +39,7 @@ from .support import (
     saw_disconnect,
     say,
     sse,
+    sweep,
     takes,
 )
 
@@ -92,8 +94,10 @@ def stackings():
 
 
 def cases():
-    for order, holder in stackings():
-        for fault in FAULTS:
+    for fault in FAULTS:
+        # These wait out a limit, which is most of this file's time.
+        most = {"total": 16, "pings": 32, "empty deltas": 32}.get(fault, math.inf)
+        for order, holder in sweep(stackings(), most):
             needs_reply = fault in ("empty deltas", "provider error")
             is_own = holder == "subscription" and fault in ("pings", "cancel")
             if ("reply" in order or not needs_reply) and not is_own:
