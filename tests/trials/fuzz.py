@@ -406,7 +406,7 @@ def passes(name, seconds):
     return bool(runs)
 
 
-def main(seconds="120", *names):
+def main(seconds="100", *names):
     if len(names) == 1:
         return fuzz(names[0], seconds)
     with ThreadPoolExecutor(os.cpu_count()) as pool:

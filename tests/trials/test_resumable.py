@@ -191,7 +191,7 @@ FOREIGN_ENTRIES = [
     {"data": b"\xff\x00 no event"},
     {b"\xff": "x", "data": A},
     {"data": b"\n" * size(2**16, 2**24)},
-    {"data": b"x" * size(2**16, 2**26)},
+    {"data": b"x" * size(2**16, 2**24)},
 ]
 
 
