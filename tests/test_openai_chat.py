@@ -399,6 +399,11 @@ def test_what_may_begin_a_placeholder_is_kept_when_the_reply_is_cut(start):
     assert [delta.text for delta in accumulator.finish(clean=False)] == [start]
 
 
+def test_call_that_begins_with_half_a_character_still_opens_before_the_next():
+    reply = reply_to(call(0, "a", "f", "\ud83c"), call(1, "b", "g"), call(0, arguments="\udf0d"))
+    assert [(delta.tool_index, delta.text) for delta in reply] == [(0, ""), (1, ""), (0, "🌍")]
+
+
 def test_what_a_finish_released_is_not_said_again():
     finish = chunk(finish="tool_calls")
     events = [call(0, "a", "f", "{"), finish, call(0, arguments=" "), call(0, arguments='"n":1}')]

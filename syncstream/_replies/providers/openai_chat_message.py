@@ -145,13 +145,13 @@ class MessageAccumulator(Accumulator[ChatCompletion]):
 
     def _merge_arguments(self, call: GrowingCall, fragment: str, choice: int) -> None:
         fragment = call.admit(fragment)
-        call.announced |= not call.withheld
         if self._unchecked[-1:] != [call]:
             self._unchecked.append(call)
-        label = call.label()
+        label, before = call.label(), len(self.deltas)
         self._join(
             call.body, call.field, fragment, "tool_call", choice, label, silent=call.withheld
         )
+        call.announced |= len(self.deltas) > before
 
     def _merge_reasoning(
         self, choice: GrowingChoice, field: str, entries: list[Any], *, silent: bool
