@@ -404,6 +404,11 @@ def test_call_that_begins_with_half_a_character_still_opens_before_the_next():
     assert [(delta.tool_index, delta.text) for delta in reply] == [(0, ""), (1, ""), (0, "🌍")]
 
 
+def test_a_reply_that_is_cut_delivers_what_it_held_back():
+    deltas, _ = drain(openai_chat_stream(sse(call(0, "a", "f", "{"))), IncompleteStream)
+    assert [delta.text for delta in deltas] == ["", "{"]
+
+
 def test_what_a_finish_released_is_not_said_again():
     finish = chunk(finish="tool_calls")
     events = [call(0, "a", "f", "{"), finish, call(0, arguments=" "), call(0, arguments='"n":1}')]

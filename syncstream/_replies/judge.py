@@ -161,6 +161,7 @@ class ReplyJudge(Judge):
             cause = Stop.CUT  # The body ended in the middle of some JSON, which HTTP cannot see.
         held_back = self.accumulator.finish(clean=cause is Stop.END)
         if not self.is_whole(broken=cause is Stop.CUT):
+            self._queue([delta for delta in held_back if delta.kind == "tool_call"])
             return self.shortfall(could_be_foreign=cause is Stop.END)
         if cause is Limit.GRACE and self.wait is not None and not self.wait.suspends:
             log.warning(
