@@ -22,6 +22,9 @@ from .contestants import BIG_READ, FLOOR, OURS
 from .measure import race, table
 
 TOKENS = 300
+# Linux sends fewer ACKs on a connection that was used a moment ago, which would make a live event a
+# tenth cheaper for whoever comes next on it.
+REST = 0.06
 CROWD_EVENTS = 20_000
 
 
@@ -65,7 +68,7 @@ def live(clients, url, rounds):
 
     def compare(contestants, delivery, shapes):
         urls = (url(delivery, shape, TOKENS, text) for shape, text in shapes)
-        return [race(contestants, each, TOKENS, rounds) for each in urls]
+        return [race(contestants, each, TOKENS, rounds, REST) for each in urls]
 
     def row(work, name, runs, peer):
         columns = ((run[OURS], run[peer], run.ratio(peer, OURS)) for run in runs)

@@ -19,11 +19,11 @@ class Times(dict):
         return median(map(truediv, self._rounds[one], self._rounds[other]))
 
 
-def race(contestants, url, count, rounds):
+def race(contestants, url, count, rounds, rest=0):
     """Return each contestant's CPU time, in microseconds for each of `count` things.
 
     Contestants take turns, so that a noisy moment costs all alike. An untimed round comes first,
-    in which all that return anything must return the same.
+    in which all that return anything must return the same. Each turn waits `rest` seconds first.
     """
     results = [_comparable(items) for read in contestants.values() if (items := list(read(url)))]
     if any(result != results[0] for result in results):
@@ -32,6 +32,7 @@ def race(contestants, url, count, rounds):
     times = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, read in contestants.items():
+            time.sleep(rest)
             gc.collect()
             started = time.process_time()
             deque(read(url), maxlen=0)
