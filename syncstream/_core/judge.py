@@ -51,7 +51,7 @@ class Judge:
     def take(self, view: View, items: list[Any], most: int) -> None:
         """Move this view's items from the queue to `items`, until that holds `most`."""
         queue = self.queue
-        if len(items) + len(queue) <= most:
+        if 1 < len(queue) <= most - len(items):
             items += queue
             queue.clear()
         while queue and len(items) < most:

@@ -24,7 +24,7 @@ class Tally:
         self.follows_merges = follows_merges
         """Whether a merge must say which items it has taken, which costs a little for each."""
         self._merge: Tally | None = None
-        self._places: deque[int] = deque()  # of our latest items among all of the merge's
+        self._places: list[int] = []  # of our latest items among all of the merge's
 
     @property
     def delivered(self) -> int:
@@ -33,12 +33,11 @@ class Tally:
         count = self.judged - len(self.ready) - self.held
         if self._merge is None:
             return count
-        places = list(self._places)
+        places = self._places.copy()
         return count - (len(places) - bisect_right(places, self._merge.delivered))
 
     def lend(self, merge: Tally, place: int) -> None:
         """A merge has taken an item, which it will deliver as its own with this number."""
         self._merge = merge
-        while self._places and self._places[0] <= merge.delivered:
-            self._places.popleft()
+        del self._places[: bisect_right(self._places, merge.delivered)]
         self._places.append(place)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import _socket
 import http.client
+import io
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -166,13 +167,18 @@ def head_may_be_cut(raw: Any) -> bool:
 
 
 def take_buffered(raw: Any) -> bytes:
-    """Return the bytes that were read along with the headers, without touching the socket."""
-    file = reply_of(raw).fp
+    """Return the bytes that were read along with the headers, without touching the socket.
+
+    The buffer that held them is a third of a stream's memory, and is freed.
+    """
+    reply = reply_of(raw)
+    file = reply.fp
     file.raw.readinto = lambda buffer: None  # This is how a raw file says that it would block.
     try:
         buffered: bytes = file.read1()
     finally:
         del file.raw.readinto
+    reply.fp = io.BufferedReader(file.detach(), 1)
     return buffered
 
 
