@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import selectors
 import socket
+import time
 from collections import deque
 from contextlib import suppress
 from time import monotonic
 
+from .pace import Pace
 from .sources import Selectable
 from .watchdog import longest_wait
 
@@ -18,6 +20,7 @@ class Poller:
     def __init__(self) -> None:
         self._woken: deque[int] = deque()
         self._sleeping = False
+        self._pace = Pace(monotonic())
         self._longest_wait = longest_wait()
         self._watched: dict[int, tuple[Selectable, int]] = {}  # each socket, and its descriptor
         self._ghosts: set[int] = set()  # descriptors that were closed while they were watched
@@ -65,6 +68,9 @@ class Poller:
 
     def wait(self, timeout: float) -> dict[int, None]:
         """Return the numbers that are ready, each once, after waiting up to `timeout` for one."""
+        if not self._woken and (pause := min(timeout, self._pace.next_look - monotonic())) > 0:
+            time.sleep(pause)
+            timeout -= pause
         self._sleeping = True
         timeout = 0 if self._woken else max(0, min(timeout, self._longest_wait))
         began = monotonic()
@@ -80,7 +86,8 @@ class Poller:
         if ready.pop(None, True) is None:
             with suppress(OSError):
                 self._bell.recv(4096)
-        if not events and timeout > 0.01 and monotonic() - began < timeout / 2:
+        self._pace.looked(now := monotonic(), ready)
+        if not events and timeout > 0.01 and now - began < timeout / 2:
             self._start_afresh()
         return ready | self.take_woken() if self._woken else ready
 
