@@ -2,6 +2,7 @@
 
 # ruff: noqa: F405 (type checkers see some of the names in __all__ through a star import)
 
+import importlib as _importlib
 import typing as _typing
 
 from ._core.cancel import CancelToken, PreResponseTimeout, arm_pre_response_timeout
@@ -11,7 +12,6 @@ from ._core.defaults import (
     get_stream_first_event_timeout,
     get_stream_idle_timeout,
 )
-from ._core.merge import merge_streams
 from ._core.options import ReplyOptions, StreamOptions
 from ._core.stream import Stream, StreamStats
 from ._errors import (
@@ -31,7 +31,6 @@ from ._errors import (
     TotalTimeout,
     WrongFormat,
 )
-from ._feeds.subscription import Subscription, ndjson_stream_reconnecting, sse_stream_reconnecting
 from ._formats.lines import LineParser
 from ._formats.ndjson import NdjsonParser
 from ._formats.sse import SseEvent, SseParser, encode_sse
@@ -43,16 +42,27 @@ from ._readers.plain import lines_of, ndjson_stream, sse_stream
 from ._version import __version__
 
 if _typing.TYPE_CHECKING:
+    from ._core.merge import merge_streams
+    from ._feeds.subscription import (
+        Subscription,
+        ndjson_stream_reconnecting,
+        sse_stream_reconnecting,
+    )
     from ._on_first_use import *  # noqa: F403
 else:
+    _MODULES = {
+        "merge_streams": "._core.merge",
+        "Subscription": "._feeds.subscription",
+        "ndjson_stream_reconnecting": "._feeds.subscription",
+        "sse_stream_reconnecting": "._feeds.subscription",
+    }
 
     def __getattr__(name: str) -> object:
-        """Load replies and the relay when they are first used, since that doubles the import."""
+        """Load these parts when they are first used, since together they double the import."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from . import _on_first_use
-
-        value = globals()[name] = getattr(_on_first_use, name)
+        module = _importlib.import_module(_MODULES.get(name, "._on_first_use"), __name__)
+        value = globals()[name] = getattr(module, name)
         return value
 
     def __dir__() -> list[str]:
