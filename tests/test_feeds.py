@@ -300,3 +300,12 @@ def test_feed_that_has_delivered_may_end_with_no_newline_if_it_says_it_is_ndjson
 
     assert numbers(feed("application/x-ndjson")) == [1, 2]
     assert numbers(drain(feed("application/json"), NotAnEventStream)[0]) == [1]
+
+
+@pytest.mark.parametrize("cursor", [(4,), b"4", {"id": 4}, 4.0, True])
+def test_sse_cursor_that_would_be_sent_as_its_repr_is_refused(serve, cursor):
+    server, message = serve(Script("data: a\n\n"), STOP), f"an int, not {type(cursor).__name__}"
+    with pytest.raises(TypeError, match=message):
+        sse_stream_reconnecting(server.url, cursor=cursor)
+    with pytest.raises(TypeError, match=message):
+        next(sse_stream_reconnecting(server.url, cursor_of=lambda _: cursor))
