@@ -1,6 +1,7 @@
 """Retrying and falling back before the first token."""
 
 import json
+import logging
 import threading
 import urllib.request
 from types import SimpleNamespace
@@ -384,3 +385,43 @@ def test_refusal_that_the_sender_has_closed_is_judged_by_its_status(serve):
     server = serve(refusal(429, NO_QUOTA))
     error, seen = opened(send)
     assert (type(error), len(seen)) == (requests.HTTPError, 2)
+
+
+def raising(error):
+    def send():
+        raise error
+
+    return send
+
+
+def test_log_names_the_sender_that_failed_and_has_a_traceback_only_for_a_bug(serve, caplog):
+    key = "".join(["sec", "ret"])  # A traceback shows lines of source.
+    busy = serve(refusal(503))
+    senders = [
+        lambda: requests.get(busy.url, params={"key": key}, timeout=PATIENCE).raise_for_status(),
+        raising(KeyError(f"{busy.url}?key={key}")),
+        lambda: urllib.request.urlopen(
+            urllib.request.Request(busy.url, headers={"Authorization": f"{key}\n"})
+        ),
+        sender(serve(error_event(message=key))),
+    ]
+    assert open_reply(*senders, sender(serve(GOOD))).answer().text == "a"
+    status, bug, header, provider = caplog.messages
+    assert (
+        status == "sender 1 of open_reply failed with HTTP 503; trying sender 2 in 0 s (attempt 1)"
+    )
+    assert bug.startswith("sender 2 of open_reply failed with KeyError")
+    assert "in send\n    raise error\nKeyError" in bug
+    assert "HTTPError" not in bug
+    assert "\n" not in header + provider
+    assert key not in caplog.text
+
+
+def test_bug_in_a_hedge_is_logged_though_no_sender_is_left_to_start(serve, caplog, monkeypatch):
+    logged = threading.Event()
+    monkeypatch.setattr(logging.getLogger("syncstream"), "filters", [lambda _: not logged.set()])
+    slow = sender(serve(Script(ROLE, wait_for(logged), sse(say("a")), STOP)))
+    reply = open_reply(slow, raising(NameError("nope")), hedge_after=TICK, total_timeout=PATIENCE)
+    assert reply.answer().text == "a"
+    assert "sender 2 of open_reply failed with NameError; waiting" in caplog.text
+    assert "NameError: nope" in caplog.text

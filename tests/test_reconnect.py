@@ -332,3 +332,33 @@ def test_retries_run_out_with_no_delay_at_all(serve):
 
 def test_stop_iteration_from_a_connect_function_is_no_clean_end():
     drain(follow(lambda _: next(iter([])))[0], RuntimeError)
+
+
+def checking_its_status(server, method="GET"):
+    def connect(headers):
+        response = open_stream(method, server.url, headers=headers, params={"key": "secret"})
+        response.raise_for_status()
+        return response
+
+    return connect
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_connect_function_that_raises_for_a_503_is_called_again_when_asked(serve, caplog, method):
+    busy = Script("busy", stall(), status=503, headers={"Retry-After": "0.02"})
+    server = serve(busy, Script("id: 1\ndata: a\n\n"), STOP)
+    feed, seen = follow(checking_its_status(server, method))
+    assert data(feed) == ["a"]
+    assert (type(seen[0][0]), seen[0][2]) == (requests.HTTPError, 0.02)
+    assert saw_disconnect(server)
+    assert "failed with HTTP 503" in caplog.text
+    assert "secret" not in caplog.text
+
+
+@pytest.mark.parametrize(("method", "status"), [("GET", 404), ("POST", 500)])
+def test_connect_function_that_raises_for_a_final_status_is_not_called_again(serve, method, status):
+    feed, seen = follow(checking_its_status(serve(Script(status=status), STOP), method))
+    with pytest.raises(requests.HTTPError, match=str(status)) as raised:
+        next(feed)
+    raised.value.response.close()
+    assert seen == []

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from .._core.defaults import check_seconds
 from .._core.options import check_callables
-from .._errors import HTTPStatusError
 from .healing import can_heal
+from .refusal import refused_with, wait_asked_by
 
 ShouldReconnect = Callable[[Exception | None, int], object]
 OnReconnect = Callable[[Exception | None, int, float], object]
@@ -86,7 +86,7 @@ class Policy:
         judge = self._should_reconnect
         if not (judge(error, attempt) if judge else repeatable and can_heal(error)):
             return None
-        retry_after = error.retry_after if isinstance(error, HTTPStatusError) else None
+        retry_after = wait_asked_by(error) if refused_with(error) else None
         delay = self._backoff.delay(attempt, self.retry_ms, retry_after, refusals=self._refusals)
         log.log(
             logging.INFO if error is None else logging.WARNING,
@@ -100,6 +100,6 @@ class Policy:
 
 def describe(error: Exception | None) -> str:
     """Name an error without its message, which in requests' errors holds the URL's query."""
-    if isinstance(error, HTTPStatusError):
-        return f"failed with HTTP {error.status_code}"
+    if status := refused_with(error):
+        return f"failed with HTTP {status}"
     return "ended" if error is None else f"failed with {type(error).__name__}"

@@ -9,7 +9,16 @@ from typing import Any
 
 from .._core.cancel import CancelToken
 from .._core.clock import NEVER
-from .._core.sources import Connected, Quiet, Selectable, Source, Wake, WithAsides, has_items
+from .._core.sources import (
+    Connected,
+    Quiet,
+    Selectable,
+    Source,
+    Wake,
+    WithAsides,
+    close_all,
+    has_items,
+)
 from .._core.threads import ThreadSource
 from .._errors import NotAnEventStream, StreamCancelled, StreamError, cut_short, drop_frames
 from .._formats.lines import Parser, size_limit
@@ -22,6 +31,7 @@ from .backoff import Policy, log
 from .cursor import Cursor
 from .healing import can_heal, never_ran
 from .records import NDJSON_TYPE, FeedRecords
+from .refusal import refused_with
 from .target import Target
 
 NewParser = Callable[[Any, int | None], Parser[Any]]
@@ -181,6 +191,8 @@ class Dialer(Source[Any]):
             return False
         if connection is not None and not can_resume:
             self._warn_of_a_gap()
+        if refused_with(error):  # `raise_for_status()` leaves a streaming response open.
+            close_all(getattr(error, "response", None))
         drop_frames(error)
         self._begin_dial(delay)
         return True

@@ -7,7 +7,7 @@ import requests
 import urllib3
 
 from .._core.failures import is_network_failure
-from .._errors import HTTPStatusError
+from .refusal import refused_with
 
 _HEALING_STATUSES = (408, 425, 429)
 _TURNED_AWAY = (408, 425, 429, 503)
@@ -23,8 +23,8 @@ def status_can_heal(status: int) -> bool:
 
 def can_heal(error: BaseException | None) -> bool:
     """Return whether what ended a connection may pass by itself. `None` is a clean end."""
-    if isinstance(error, HTTPStatusError):
-        return status_can_heal(error.status_code)
+    if status := refused_with(error):
+        return status_can_heal(status)
     if isinstance(error, _TLS_ERRORS):
         # A server that restarts in mid-handshake comes back, but a bad certificate stays bad.
         return any(isinstance(cause, _BROKEN_HANDSHAKE) for cause in wrapped_errors(error))
@@ -33,9 +33,10 @@ def can_heal(error: BaseException | None) -> bool:
 
 def never_ran(error: Exception | None) -> bool:
     """Return whether an error proves that the server did not act on the request."""
-    if isinstance(error, HTTPStatusError):
+    if status := refused_with(error):
         # After a redirect, the status says nothing about the request that came before it.
-        return error.status_code in _TURNED_AWAY and not getattr(error.response, "history", None)
+        response = getattr(error, "response", None)
+        return status in _TURNED_AWAY and not getattr(response, "history", None)
     return any(isinstance(cause, _NEVER_CONNECTED) for cause in wrapped_errors(error))
 
 

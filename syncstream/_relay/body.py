@@ -7,13 +7,10 @@ import logging
 import os
 import sys
 import threading
-import traceback
 import typing
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from time import monotonic
 from typing import Any
-
-import requests
 
 from .._core.clock import NEVER
 from .._core.defaults import check_seconds
@@ -21,8 +18,8 @@ from .._core.keywords import explains_misplaced
 from .._core.options import check_callables
 from .._core.sources import QUIET, Quiet
 from .._core.threads import start_thread
-from .._errors import StreamCancelled, StreamError
-from .._http.status import without_queries
+from .._errors import StreamCancelled
+from .._http.tracebacks import public_traceback, whole_traceback
 from .outflow import Outflow
 from .protocols import Protocol, ProtocolName
 
@@ -163,10 +160,9 @@ def _log(error: Exception) -> None:
     """Log a failure, with as much of its traceback as can be shown without giving a key away."""
     level = logging.INFO if isinstance(error, StreamCancelled) else logging.ERROR
     message, name = "a relayed stream failed with %s", type(error).__name__
-    report = "".join(traceback.format_exception(error))  # This has the chained errors too.
-    if isinstance(error, requests.RequestException) and not isinstance(error, StreamError):
-        log.log(level, message, name)  # Its message can quote a query, a password or a header.
-    elif (public := without_queries(report)) != report:
-        log.log(level, message + "\n%s", name, public.rstrip())
+    if (public := public_traceback(error)) is None:
+        log.log(level, message, name)
+    elif public != whole_traceback(error):
+        log.log(level, message + "\n%s", name, public)
     else:
         log.log(level, message, name, exc_info=error)

@@ -18,9 +18,10 @@ from .._core.watchdog import log, longest_wait
 from .._errors import StreamCancelled
 from .._feeds.backoff import Backoff, describe
 from .._http.attempt import stop_when_abandoned
+from .._http.tracebacks import public_traceback
 from .._typing import Unpack
 from .reply import Reply
-from .retryable import is_retryable, requested_wait
+from .retryable import is_a_bug, is_retryable, requested_wait
 from .trial import Sender, Trial
 
 T = TypeVar("T")
@@ -193,19 +194,26 @@ class _Race:
         self._schedule.hold(sender, NEVER if is_too_long else now + wait)
         if self._should_retry(error, self._failures):
             self._schedule.again(sender)
+        # This is made before the earlier failures are chained, since theirs may not be shown.
+        details = public_traceback(error) if is_a_bug(error) else None
         self._error = _chained(error, self._error)
         if not self._running and self._schedule.next(now) is None:
             self._schedule.begin_round(now)
         if (upcoming := self._schedule.next(now)) is not None:
-            self._report(error, upcoming[0] - now)
-        elif not self._running:
+            delay = upcoming[0] - now
+            self._log(sender, error, f"trying sender {upcoming[1] + 1} in {delay:.3g} s", details)
+            if self._on_retry is not None:
+                self._on_retry(error, self._failures, delay)
+        elif self._running:
+            self._log(sender, error, "waiting for another that has started", details)
+        else:
             _raise_with_its_chain(error)
 
-    def _report(self, error: Exception, delay: float) -> None:
-        message = "a request for a reply %s; trying again in %.3g s (attempt %d)"
-        log.warning(message, describe(error), delay, self._failures)
-        if self._on_retry is not None:
-            self._on_retry(error, self._failures, delay)
+    def _log(self, sender: int, error: Exception, plan: str, details: str | None) -> None:
+        log.warning(
+            "sender %d of open_reply %s; %s (attempt %d)%s",
+            *(sender + 1, describe(error), plan, self._failures, f"\n{details}" if details else ""),
+        )
 
 
 def _chained(error: Exception, earlier: Exception | None) -> Exception:

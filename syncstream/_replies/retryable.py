@@ -5,26 +5,22 @@ from __future__ import annotations
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+import requests
 
 from .._core.cancel import CancelToken
+from .._core.failures import is_network_failure
 from .._core.sources import MemorySource, Source
 from .._errors import ProviderError, WrongFormat
 from .._feeds.healing import can_heal, status_can_heal, wrapped_errors
+from .._feeds.refusal import refusal_in, refused_with, wait_asked_by
 from .._http.body import body_of
 from .._http.internals import keep_content, loaded_content
 from .._http.socket_guard import is_response
-from .._http.status import read_start, retry_after
+from .._http.status import read_start
 from .._payloads import is_out_of_quota, is_transient
 from .._readers.sources import bytes_source, pulled
-
-
-class _Refusal(NamedTuple):
-    """What an error says of the server's answer."""
-
-    status: int | None
-    headers: dict[str, str]
-    body: object
 
 
 def is_retryable(error: BaseException) -> bool:
@@ -34,8 +30,8 @@ def is_retryable(error: BaseException) -> bool:
             return cause.retryable
         if isinstance(cause, WrongFormat):
             return False
-        status, headers, body = _refusal(cause)
-        if status is not None and status >= 300:
+        _, headers, body = refusal_in(cause)
+        if status := refused_with(cause):
             if headers.get("x-should-retry", "").lower() == "false" or is_out_of_quota(body):
                 return False
             return status == 409 or status_can_heal(status)
@@ -46,9 +42,19 @@ def is_retryable(error: BaseException) -> bool:
     return False
 
 
+def is_a_bug(error: BaseException) -> bool:
+    """Return whether neither the network nor a provider had any part in an error."""
+    return not any(
+        isinstance(cause, requests.RequestException)
+        or is_network_failure(cause)
+        or any(refusal_in(cause))
+        for cause in _chain(error)
+    )
+
+
 def requested_wait(error: BaseException) -> float:
     """Return the seconds for which the server has asked not to be called."""
-    waits = (retry_after(_refusal(cause).headers.get) for cause in _chain(error))
+    waits = map(wait_asked_by, _chain(error))
     return next((wait for wait in waits if wait is not None), 0)
 
 
@@ -58,8 +64,8 @@ def fetch_the_body(error: Exception, cancel: CancelToken) -> None:
     Only the body tells a quota that is used up from a rate limit. It is left unread if the status
     already rules a retry out.
     """
-    cause = next((cause for cause in _chain(error) if _refusal(cause).status), None)
-    if cause is None or getattr(cause, "body", None) is not None or _refusal(cause).body:
+    cause = next((cause for cause in _chain(error) if refusal_in(cause).status), None)
+    if cause is None or getattr(cause, "body", None) is not None or refusal_in(cause).body:
         return
     if not is_retryable(cause):
         return
@@ -87,26 +93,3 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
             seen.add(id(cause))
             yield cause
         error = None if cause.__suppress_context__ else cause.__context__
-
-
-def _refusal(error: BaseException) -> _Refusal:
-    response: Any = getattr(error, "response", None)
-    if isinstance(response, dict):  # botocore's
-        metadata = response.get("ResponseMetadata") or {}
-        status, headers = metadata.get("HTTPStatusCode"), metadata.get("HTTPHeaders")
-        body = response.get("Error")
-    else:
-        codes = (
-            _first(error, "status_code"),
-            _first(response, "status_code"),
-            _first(error, "code"),
-        )
-        status = next((code for code in codes if isinstance(code, int) and 100 <= code < 600), None)
-        headers = _first(response, "headers") or _first(error, "headers")
-        body = _first(error, "body", "details", "error")
-    items = headers.items() if headers and hasattr(headers, "items") else ()
-    return _Refusal(status, {str(name).lower(): str(value) for name, value in items}, body)
-
-
-def _first(holder: object, *names: str) -> Any:
-    return next((value for name in names if (value := getattr(holder, name, None))), None)
