@@ -1,6 +1,7 @@
 """Resumable streams. Each test runs in memory, and on Redis where that is installed."""
 
 import asyncio
+import os
 import queue
 import sys
 import threading
@@ -226,3 +227,68 @@ def test_redis_is_never_imported_and_its_client_needs_a_timeout():
         ResumableStreams("redis://127.0.0.1")
     with pytest.raises(ValueError, match="socket_timeout"):
         ResumableStreams(pytest.importorskip("redis").Redis("127.0.0.1", socket_timeout=None))
+
+
+def test_cancel_gives_a_reason_that_adds_to_the_message(workers, serve):
+    ends, (here, there) = queue.SimpleQueue(), workers()
+    there.cancel(
+        here.start(openai_chat_stream(get(serve(sse(say("a")), stall()))), on_end=ends.put)
+    )
+    message = str(ends.get(timeout=PATIENCE))
+    assert message.count("cancelled") == 1
+    assert "ResumableStreams.cancel()" in message
+
+
+ENDLESS = """
+import atexit, os, sys, threading
+from syncstream.resumable import ResumableStreams
+
+def endless():
+    yield "a"
+    threading.Event().wait()
+"""
+
+
+def test_exit_stops_each_live_stream_before_the_apps_own_exit_hooks():
+    program = """
+atexit.register(print, "database closed")
+for _ in range(2):
+    ResumableStreams().start(endless(), on_end=lambda error: sys.stdout.write(f"{error!r}\\n"))
+"""
+    ends = ["StreamCancelled('the process is exiting')"] * 2
+    assert python(ENDLESS + program).splitlines() == [*ends, "database closed"]
+
+
+def test_exit_does_not_wait_for_ever_for_on_end():
+    program = """
+sys.modules["syncstream.resumable._writer"]._EXIT_WAIT = 0.1
+ResumableStreams().start(endless(), on_end=lambda _: threading.Event().wait())
+"""
+    assert python(ENDLESS + program) == ""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_exit_of_a_forked_child_leaves_its_parents_streams_alone():
+    program = """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of a fork with threads.
+writer, parent = sys.modules["syncstream.resumable._writer"], os.getpid()
+writer._EXIT_WAIT = 3600  # A child that waited for its copy would never end.
+ResumableStreams().start(endless(), on_end=lambda _: print("ended in", os.getpid() - parent))
+if os.fork():
+    print("child left with", os.wait()[1])
+"""
+    assert python(ENDLESS + program).splitlines() == ["child left with 0", "ended in 0"]
+
+
+@pytest.mark.real
+def test_followers_get_the_ending_as_soon_as_the_writers_process_has_exited(redis_url):
+    redis = pytest.importorskip("redis")
+    program = """
+import redis
+print(ResumableStreams(redis.Redis.from_url(sys.argv[1], socket_timeout=5)).start(endless()))
+"""
+    id = python(ENDLESS + program, redis_url)
+    with redis.Redis.from_url(redis_url, socket_timeout=5) as client:
+        *_, last = following(ResumableStreams(client), id)
+    assert (last.event, last.json()) == ("stream_error", {"error": "StreamCancelled"})

@@ -72,7 +72,8 @@ class ResumableStreams:
         """Begin to read what `relay` would, on a background thread, and return the stream's id.
 
         Whoever holds the id can read and cancel the stream, so check who owns it. `on_end(error)`
-        runs once, on that thread, before followers get the ending.
+        runs once, on that thread, before followers get the ending. A normal exit of the process
+        cancels the stream, and waits up to 5 s for those two things.
         """
         check_on_end(on_end)
         outflow = Outflow(source, protocol)
@@ -117,7 +118,7 @@ class ResumableStreams:
         This does nothing to one that has ended. Raises `UnknownStream` as `follow` does.
         """
         if (writer := self._writer_of(stream_id)) is not None:
-            writer.cancel("the stream was cancelled")
+            writer.cancel("ResumableStreams.cancel() was called")
             return
         _, latest = self._find(stream_id)
         if latest is None or not latest.is_ending:

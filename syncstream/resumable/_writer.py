@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
 import os
 import threading
 import weakref
@@ -17,6 +19,9 @@ from .._relay.protocols import Protocol
 from ._store import LEASE, Entry, Store
 
 _HEARTBEAT = 0.5  # seconds; it is also how soon a cancel from another worker is noticed
+_EXIT_WAIT = 5.0  # seconds for all writers together, since `on_end` or the store may be stuck
+
+_running: dict[Writer, threading.Event] = {}  # Each event is set once the ending is stored.
 
 
 class Writer(Alarm):
@@ -50,20 +55,27 @@ class Writer(Alarm):
         self._heart: threading.Thread | None = None
 
     def start(self, when_over: Callable[[], object]) -> None:
+        done = threading.Event()
+
         def run() -> None:
             try:
                 self._finish(self._write_events())
             finally:
                 when_over()
+                _running.pop(self, None)
+                done.set()
 
         self._held_at = self._watched_at = monotonic()
+        _arrange_to_stop_at_exit()
         try:
+            _running[self] = done
             if self._store.timeout is not None:
                 self.check(self._held_at)
             if self._store.timeout is not None or self._unwatched_timeout is not None:
                 self._heart = start_thread("heartbeat", self._keep_beating)
             start_thread("resumable", run)
         except BaseException:
+            _running.pop(self, None)
             self._over.set()
             raise
 
@@ -136,9 +148,27 @@ class Writer(Alarm):
             if not pulse.is_held:
                 self._body.fail(_lost())
             elif pulse.is_cancelled:
-                self.cancel("another worker cancelled the stream")
+                self.cancel("another worker called ResumableStreams.cancel()")
             elif limit is not None and now - self._watched_at >= limit:
                 self.cancel(f"nobody has followed the stream for {limit:g} s")
+
+
+@functools.cache
+def _arrange_to_stop_at_exit() -> None:
+    # Exit hooks run last first. Registered at the first stream, ours precedes those that an app
+    # set up at its start, such as one that closes the database which `on_end` needs.
+    atexit.register(_stop_all)
+
+
+def _stop_all() -> None:
+    """Writers are daemon threads, which an exit would drop with no `on_end` and no ending."""
+    # A forked child has copies of its parent's writers, and must leave their streams alone.
+    ours = {writer: done for writer, done in _running.copy().items() if writer.pid == os.getpid()}
+    for writer in ours:
+        writer.cancel("the process is exiting")
+    deadline = monotonic() + _EXIT_WAIT
+    for done in ours.values():
+        done.wait(max(0, deadline - monotonic()))
 
 
 def interrupted_by(error: BaseException) -> IncompleteStream:

@@ -276,5 +276,6 @@ def test_ctrl_c_in_a_follower_stops_only_that_follower(serve, store):
 
 def test_exit_in_mid_stream_is_prompt_and_quiet(serve, store, run_either):
     server = serve(A, stall())
-    assert run_either(PRELUDE + "        print('bye')", server.url, store) == ["bye"]
+    printed = run_either(PRELUDE + "        print('bye')", server.url, store)
+    assert printed == ["bye", "StreamCancelled"]  # The second is from `on_end`.
     assert saw_disconnect(server)
