@@ -53,6 +53,9 @@ class StreamError(_Error, requests.RequestException):
     `partial` is the message so far.
     """
 
+    # `get_type_hints` would raise on requests' annotations, whose names exist only for checkers.
+    __no_type_check__ = True
+
 
 class StreamCancelled(_Error):
     """A `CancelToken` fired, and `reason` is what was passed to its `cancel()`.

@@ -66,6 +66,11 @@ def test_type_hints_resolve_and_what_is_returned_can_be_imported():
     assert problems == {}
 
 
+def test_type_hints_can_be_asked_of_every_class_even_one_with_a_base_in_requests():
+    hints = {name: typing.get_type_hints(cls) for name, cls in CLASSES.items()}
+    assert {"StreamError", "StreamAdapter"} <= hints.keys()
+
+
 def test_the_types_of_the_fields_of_every_result_can_be_imported():
     # Whatever passes is in CLASSES and is checked in its turn, so this reaches every depth.
     records = [cls for cls in CLASSES.values() if issubclass(cls, (dict, tuple))]

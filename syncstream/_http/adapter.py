@@ -22,6 +22,9 @@ class StreamAdapter(HTTPAdapter):
     interim response such as 103 Early Hints, and always speaks HTTP/1.1.
     """
 
+    # `get_type_hints` would raise on requests' annotations, whose names exist only for checkers.
+    __no_type_check__ = True
+
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         """For requests: return the pool that `HTTPAdapter` would for these `args` and `kwargs`."""
         pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
