@@ -15,6 +15,7 @@ from .._core.stream import Stream, engine_of
 from .._errors import StreamCancelled
 from .._readers.sources import pulled
 from .._replies.judge import DELTAS, ReplyJudge
+from .._replies.providers.delta import Delta
 from .._replies.reply import Reply
 from .protocols import Protocol, protocol_named
 
@@ -46,7 +47,8 @@ class Outflow:
         """Why the source is over, unless it is whole. It follows the bytes that came before it."""
         self._pending: deque[Any] = deque()  # items that have been read, and not yet encoded
         self._reply: Reply[Any] | None = None  # the one that is being relayed
-        self._deltas_sent = 0  # how much of its transcript has been encoded
+        self._deltas: list[Delta] = []  # all of that reply's so far
+        self._deltas_sent = 0
         self._outer: Stream[Any] | None = None
         if isinstance(source, Reply):
             self._pending.append(source)
@@ -102,9 +104,10 @@ class Outflow:
             self._pending += items
         while self._pending and self._reply is None:
             if isinstance(item := self._pending.popleft(), Reply):
-                self._reply, self._deltas_sent = item, 0
+                self._deltas, self._deltas_sent = _judge_of(item).transcript.deltas, 0
+                self._reply = item
                 pieces.append(self.protocol.begin_reply())
-                self._catch_up(item, pieces)
+                self._catch_up(pieces)
             else:
                 pieces.append(item if type(item) is _Encoded else self.protocol.item(item))
         return True
@@ -118,23 +121,23 @@ class Outflow:
             answer, judge = reply.answer(), _judge_of(reply)
             if protocol.reads_events and _unread(judge, ITEMS):
                 raise StreamCancelled("the source was closed")
-            self._catch_up(reply, pieces)
+            self._catch_up(pieces)
             # Until now choice 0 might still have come. If it has not, another stands in for it.
             if (choice := judge.accumulator.first_choice) and not protocol.reads_events:
-                pieces += (protocol.delta(d) for d in judge.transcript.deltas if d.choice == choice)
+                pieces += (protocol.delta(d) for d in self._deltas if d.choice == choice)
             pieces.append(protocol.end_reply(answer))
             self._reply = None
         elif protocol.reads_events:
             pieces += map(protocol.item, items)
         else:
-            self._catch_up(reply, pieces)
+            self._catch_up(pieces)
         return True
 
-    def _catch_up(self, reply: Reply[Any], pieces: list[bytes]) -> None:
+    def _catch_up(self, pieces: list[bytes]) -> None:
         """Deltas are sent from the transcript, which also has those that someone else has read."""
         if self.protocol.reads_events:
             return
-        deltas = _judge_of(reply).transcript.deltas[self._deltas_sent :]
+        deltas = self._deltas[self._deltas_sent :]
         self._deltas_sent += len(deltas)
         for delta in deltas:
             if not delta.choice:
