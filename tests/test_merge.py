@@ -279,13 +279,15 @@ def test_a_merge_has_no_default_timeout(serve, monkeypatch):
     assert by_key(merge_streams([member])) == {0: ["a"]}
 
 
-def test_the_grace_of_a_merge_ends_it_quietly(serve, line):
+@pytest.mark.parametrize("on_error", [None, lambda key, error: pytest.fail(repr(error))])
+def test_the_grace_of_a_merge_ends_it_quietly(serve, line, on_error):
     members = [
         events_of(line, A, stall()),
         openai_chat_stream(get(serve(stall()))),
         sse_stream_reconnecting(serve(before=stall()).url),
     ]
-    merged = merge_streams(members, is_terminal=lambda pair: pair[0] == 0, grace=2 * TICK)
+    options = {"is_terminal": lambda pair: pair[0] == 0, "grace": 2 * TICK}
+    merged = merge_streams(members, on_error=on_error, **options)
     with takes(2 * TICK):
         assert by_key(merged) == {0: ["a"]}
     with pytest.raises(IncompleteStream):

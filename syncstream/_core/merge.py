@@ -12,6 +12,7 @@ from typing import Any, TypeVar, overload
 from .._typing import Unpack
 from .clock import NEVER
 from .engine import Engine
+from .failures import is_network_failure
 from .options import GuardOptions, check_callables, check_options
 from .outcome import Stop
 from .poller import Poller
@@ -114,6 +115,7 @@ class MergeSource(Source[Any]):
         self._deadlines: list[tuple[float, int]] = []  # a heap of when to judge a member's limits
         self._served = 0  # items since the latest look at the sockets
         self._error: Exception | None = None  # It is raised after the items that came before it.
+        self._draining = False
         self._aborted = False
         for wake in self._wakers:
             wake()
@@ -149,6 +151,7 @@ class MergeSource(Source[Any]):
                 member.engine.outcome.halt(Stop.CLOSED)  # That wakes the poller, too.
 
     def stop_input(self) -> None:
+        self._draining = True
         for member in self._members:
             member.engine.outcome.drain()
 
@@ -208,6 +211,8 @@ class MergeSource(Source[Any]):
         self._live.remove(number)
         self._poller.watch(number, None)
         error = member.engine.error(member.view)
+        if error is not None and self._draining and is_network_failure(error):
+            return items  # The merge's grace has cut this member off, which is no failure.
         if error is not None and self._on_error is not None:
             return WithAsides([*items, Callback(self._on_error, member.key, error)])
         self._error = error
