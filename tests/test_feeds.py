@@ -309,3 +309,30 @@ def test_sse_cursor_that_would_be_sent_as_its_repr_is_refused(serve, cursor):
         sse_stream_reconnecting(server.url, cursor=cursor)
     with pytest.raises(TypeError, match=message):
         next(sse_stream_reconnecting(server.url, cursor_of=lambda _: cursor))
+
+
+TWO_THEN_A_COMMENT = "id: 1\ndata: a\n\nid: 2\ndata: b\n\n: hello\n\nid: 3\ndata: c\n\n"
+
+
+def test_a_cancel_leaves_the_cursor_before_the_batch_that_it_drops(serve):
+    token, seen = CancelToken(), []
+
+    def stop(comment):
+        seen.append(feed.cursor)
+        token.cancel()
+
+    url = serve(TWO_THEN_A_COMMENT, stall()).url
+    feed = sse_stream_reconnecting(url, cursor="0", cancel=token, on_comment=stop)
+    assert list(feed.batches(max_wait=None)) == []
+    assert (seen, feed.cursor, feed.stats.events) == (["0"], "0", 0)
+
+
+def test_ctrl_c_leaves_the_cursor_before_the_batch_that_it_drops(serve):
+    def interrupt(comment):
+        raise KeyboardInterrupt
+
+    url = serve(TWO_THEN_A_COMMENT, stall()).url
+    feed = sse_stream_reconnecting(url, cursor="0", on_comment=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        next(feed.batches(max_wait=None))
+    assert feed.cursor == "0"

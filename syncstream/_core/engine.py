@@ -125,6 +125,7 @@ class Engine:
             return None
         if holder is not claim:
             raise two_readers()
+        self.intake.tally.in_hand = ()
         return items
 
     def watch(self, wake: Wake) -> tuple[Selectable | None, float]:
@@ -181,11 +182,12 @@ class Engine:
         spare_reads = LATE_READS
         while not outcome.halted:
             if judge.queue and not (view & EAGER and intake.arrived):
+                intake.tally.in_hand = items
                 judge.take(view, items, most)
                 if len(items) == most and (most or judge.has(view)):
                     break
             if intake.arrived:
-                try:
+                try:  # This is `_try` written out, since it runs for every event of a reply.
                     intake.judge_next()
                 except Exception as error:
                     self._fail(error)
@@ -305,7 +307,8 @@ class Engine:
     def _make_report(self) -> tuple[Stop | Exception, TracebackType | None]:
         cause: Cause | None = self._conclusion
         # A halt after a good ending matters only if it has dropped something.
-        dropped = self.outcome.halted and (self.intake.judge.queue or self.intake.tally.held)
+        tally = self.intake.tally
+        dropped = self.outcome.halted and (self.intake.judge.queue or tally.in_hand or tally.held)
         if cause is None or (cause is Stop.END and dropped):
             cause = self._explained(self.outcome.halt_cause)
         if self._is_quiet_cancel(cause):

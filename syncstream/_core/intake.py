@@ -51,8 +51,8 @@ class Intake:
         if self.first_arrival is None and has_items(items):
             self.first_arrival = monotonic()
         if items and type(items) is list and not self._asks:
-            self.tally.judged += len(items)
             self.tally.ready.extend(items)
+            self.tally.judged += len(items)
             self._timer.progress()
         else:
             self.arrived += items
@@ -67,8 +67,9 @@ class Intake:
             if self._ask(item):
                 self._timer.progress()
         else:
+            progress = self.judge.add(item)
             self.tally.judged += 1
-            if self.judge.add(item) and not self._timer_knows:
+            if progress and not self._timer_knows:
                 self._timer_knows = True
                 self._timer.progress()
 
@@ -92,13 +93,14 @@ class Intake:
 
     def _ask(self, item: Any) -> bool:
         """Add an item, and return whether it is progress by the caller's tests or the judge's."""
-        self._timer.wait(monotonic())  # Or a flood of useless items would hardly move the clock.
+        # The idle clock runs here too, or a backlog of items that are no progress would stop it.
+        self._timer.wait(monotonic())
         layers, votes = self.rules.asking, []
         for layer in layers:  # These are first, so an item is not delivered if a predicate raises.
             if layer.view == ITEMS:
                 votes.append(self._vote(layer, (item,)))
-        self.tally.judged += 1
         progress = self.judge.add(item)
+        self.tally.judged += 1
         if len(votes) < len(layers):
             votes += [self._vote(x, self.judge.latest(x.view)) for x in layers if x.view != ITEMS]
         return False not in votes and (progress or True in votes)
