@@ -159,6 +159,14 @@ class IncompleteStream(StreamError, requests.ConnectionError, ChunkedEncodingErr
     """The connection broke, the body would not decode, or a reply lacks its end."""
 
 
+def interrupted_by(error: BaseException) -> IncompleteStream:
+    return IncompleteStream(f"the stream was interrupted by {type(error).__name__}")
+
+
+def after_events(count: int) -> str:
+    return f"after {count:,} event{'' if count == 1 else 's'}"
+
+
 def cut_short(what: str) -> IncompleteStream:
     return IncompleteStream(
         f"{what}; what was delivered is whole, but more was due, so retry the request"

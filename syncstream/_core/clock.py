@@ -7,7 +7,14 @@ import enum
 import math
 from typing import NamedTuple
 
-from .._errors import FirstEventTimeout, IdleTimeout, ReadTimeout, StreamTimeout, TotalTimeout
+from .._errors import (
+    FirstEventTimeout,
+    IdleTimeout,
+    ReadTimeout,
+    StreamTimeout,
+    TotalTimeout,
+    after_events,
+)
 
 NEVER = math.inf
 
@@ -53,7 +60,7 @@ class Clock:
 
     def __init__(self, limits: Limits) -> None:
         self.waiting_since: float | None = None
-        """When the wait for progress would have begun had it not been paused. `None` in a pause."""
+        """When the wait for progress began, moved later by any pauses. `None` during a pause."""
         self.in_grace = False
         """Whether the caller's own test for the end has passed, which cannot be undone."""
         self._limits = limits
@@ -109,9 +116,9 @@ class Clock:
         self._update()
 
     def await_reply(self, deadline: float, *, suspends: bool) -> None:
-        """Set when silence makes a reply whole, or take that back with `NEVER`.
+        """Set the time at which silence ends a reply as whole, or clear it with `NEVER`.
 
-        Unless this `suspends` them, as a grace does, the other limits go on.
+        With `suspends`, the other limits are off until then, as they are in a grace.
         """
         if self._reply_suspends and not suspends:
             self.waiting_since, self._waited = None, 0.0  # The time in the grace was not idle.
@@ -134,7 +141,7 @@ class Clock:
 
     def error(self, limit: Limit, events: int) -> StreamTimeout:
         """Return the error for a limit that has passed. The grace is a quiet end, and has none."""
-        after = f"after {events:,} event{'' if events == 1 else 's'}"
+        after = after_events(events)
         pings = ", only pings, keep-alives or part of one" if self._heard else ""
         if limit is Limit.FIRST_EVENT:
             return FirstEventTimeout(

@@ -3,6 +3,19 @@
 One reader has one engine: one source, one queue and one outcome. A `Stream` is a thin handle on
 it. Wrapping a stream adds rules to its engine, and a reply adds a judge, so nothing is stacked.
 
+Terms
+-----
+
+    handle    a `Stream`. Several can share one engine
+    claim     the right to run the read loop, which one thread holds at a time
+    layer     the options that one reader, wrapper or reply has added
+    view      which items a handle yields: the source's own, or a reply's deltas, text or JSON
+    judge     what queues the items, and decides whether an ending is whole
+    whole     nothing would be missing if the stream ended now
+    progress  an item that restarts the idle clock, as a ping does not
+    grace     the time that a stream has to end after the last item that matters
+    aside     an entry among the items that is acted on and not delivered, such as a callback
+
 States
 ------
 
@@ -11,13 +24,13 @@ States
     DRAINING  the grace has expired, and what had arrived is still being read
     ENDING    the queued items are delivered, and then the outcome
     HALTED    the queued items are dropped
-    DONE      the hooks have run and the source is closed
+    DONE      the clean-up has begun, which runs the hooks and closes the source, only once
 
     OPEN --the connection ends or passes its limit, and the source redials--> BETWEEN
     BETWEEN --connected--> OPEN
     OPEN, BETWEEN --the grace expires--> DRAINING
     OPEN, BETWEEN, DRAINING --the end, an error, a limit of the stream--> ENDING
-    any --close, cancel, the total, Ctrl-C--> HALTED
+    any --close, cancel, Ctrl-C, or total_timeout outside a grace--> HALTED
     ENDING, HALTED --whoever holds the claim cleans up--> DONE
 
 BETWEEN is private to the source. DRAINING, ENDING and HALTED are flags of the `Outcome`, which any
@@ -26,14 +39,17 @@ thread may set. DONE is `_done`.
 Invariants
 ----------
 
-1. Only the holder of the read claim reads, judges, touches the clocks or closes the source. Nobody
-   waits for the claim: a second reader gets an error, and `close()` leaves the work to the holder.
+1. Only the holder of the claim reads or closes the source. Nobody waits for the claim: a reader
+   that finds it taken gets an error, and `close()` leaves the work to the holder. A handle may pop
+   a queued item without it. `close` and `interrupted` are for any thread, and the other methods are
+   for the reading thread, between its reads.
 2. A stop records its cause before it aborts the source, and the holder looks for a cause after
    letting the claim go. So no stop is missed, or mistaken for the end of the body.
 3. The source is read only when everything from the previous read has been judged. So when a
    connection ends, the judge knows whether anything is missing.
-4. An item is never dropped in silence. Whatever drops one halts the stream with a cause.
-5. Once the outcome has been reported, it never changes.
+4. An item is never dropped in silence. Whatever drops one records a cause, and the `Tally` does not
+   count it as delivered.
+5. A reported outcome changes only if a reply is then attached, which judges the ending afresh.
 """
 
 from __future__ import annotations
@@ -44,7 +60,7 @@ from time import monotonic
 from types import TracebackType
 from typing import Any
 
-from .._errors import IncompleteStream, StreamCancelled, StreamError
+from .._errors import StreamCancelled, StreamError, interrupted_by
 from .cancel import CancelToken
 from .clock import NEVER, Limit
 from .failures import is_network_failure
@@ -154,7 +170,7 @@ class Engine:
 
         Later reads raise an ordinary error, so that it is not raised again in the next cell.
         """
-        self.outcome.halt(IncompleteStream(f"the stream was interrupted by {type(error).__name__}"))
+        self.outcome.halt(interrupted_by(error))
         self._clean_up_if_unclaimed()
 
     def error(self, view: View) -> Exception | None:
@@ -306,7 +322,8 @@ class Engine:
 
     def _make_report(self) -> tuple[Stop | Exception, TracebackType | None]:
         cause: Cause | None = self._conclusion
-        # A halt after a good ending matters only if it has dropped something.
+        # The source may end well while the caller is still working through the queue. A halt after
+        # that matters only if it has dropped something.
         tally = self.intake.tally
         dropped = self.outcome.halted and (self.intake.judge.queue or tally.in_hand or tally.held)
         if cause is None or (cause is Stop.END and dropped):

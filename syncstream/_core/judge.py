@@ -21,7 +21,7 @@ class Wait(NamedTuple):
 class Judge:
     """The judge of a plain stream, for which every item is progress and every end is fine.
 
-    A reply puts one of its own in this one's place. The engine calls a judge under the read claim.
+    A reply puts a `ReplyJudge` in this one's place. Only the reading thread changes a judge.
     """
 
     def __init__(self, queue: deque[Any]) -> None:

@@ -29,7 +29,7 @@ class Outcome:
 
     The order matters, because the reader sees an abort as a broken connection or even as a clean
     end, and has to know better. Any thread or signal handler may call these methods, so they take
-    no lock: a handler can interrupt the very thread that would hold it.
+    no lock but a `SocketGuard`'s re-entrant one: a handler can interrupt the thread that holds it.
     """
 
     def __init__(self, source: Source[Any]) -> None:

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 
 GATHER = 0.001
 """The seconds from one look at busy sockets to the next, which is the most that an item waits."""
-_BUSY = 3  # different sockets with input in each such interval; a pause would only slow down one
+# A pause pays once this many different sockets have input in each such interval. One fast socket
+# does not count, since a pause would only slow it down.
+_BUSY = 3
 
 
 class Pace:

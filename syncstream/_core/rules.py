@@ -3,7 +3,8 @@
 Each of those adds one `Layer`. Nothing here waits or calls the caller's functions.
 
 1. A limit that the caller passed replaces the defaults of its kind. Passed limits all hold, so the
-   earliest fires, with its own hook and message. A reply's options replace its stream's.
+   earliest fires, with its own hook and message. A reply's options replace its stream's,
+   except that every `cancel` token stays in force.
 2. A subscription's own first-event, idle and read limits belong to each connection. All others
    belong to the stream.
 3. An item is progress if every `is_progress` agrees, and each sees the items of its own layer.

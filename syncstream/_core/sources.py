@@ -29,7 +29,7 @@ class Selectable(Protocol):
 
 
 class Source(ABC, Generic[T]):
-    """One connection or iterable. It has no clock and no options.
+    """A connection, an iterable, a series of connections or a merge. Its engine keeps the limits.
 
     A source that holds a resource also frees it when dropped, so a stream needs no finalizer.
     """

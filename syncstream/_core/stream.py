@@ -21,16 +21,14 @@ T = TypeVar("T")
 class StreamStats(NamedTuple):
     """A stream's counters at one moment.
 
-    `events` counts the items delivered, and `bytes` the body read, after decompression.
-    `time_to_first_event` is the seconds from the call to the first item, or `None` so far.
+    - `events` counts the items delivered, or for a reply the events that it has taken in.
+    - `bytes` counts the body read, after decompression.
+    - `time_to_first_event` is the seconds from the call to the first item, or `None` so far.
     """
 
     events: int
-    """Items delivered."""
     bytes: int
-    """Bytes of body read, after decompression."""
     time_to_first_event: float | None
-    """Seconds from the call to the arrival of the first item."""
 
 
 class Stream(Iterator[T]):
@@ -98,7 +96,10 @@ class Stream(Iterator[T]):
         return iter(partial(self._next_batch, max_items, max_wait), None)
 
     def close(self) -> None:
-        """End the loop quietly and drop the connection. This returns at once, from any thread."""
+        """End the loop quietly and drop the connection, from any thread.
+
+        This returns at once, except that an iterable of your own gets up to 0.2 s to close.
+        """
         self._engine.close()
 
     def __enter__(self) -> Self:

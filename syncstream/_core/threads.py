@@ -9,14 +9,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from .._log import log
 from .queues import take
 from .sources import QUIET, Quiet, Source, Wake, aborted, close_all
-from .watchdog import log
 
 T = TypeVar("T")
 
 _CLOSE_WAIT = 0.2  # seconds; a source whose close() blocks must not hold up the caller
-_HOOK_WAIT = 0.75  # seconds; with the wait above, a timeout is still less than one late
+_HOOK_WAIT = 0.75  # seconds; with the wait above, this delays a timeout by less than a second
 
 
 def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:

@@ -12,8 +12,11 @@ from .sources import Source
 from .watchdog import LONGEST_WAIT, Alarm, longest_wait
 
 LATE_READS = 16
-"""How many reads count as "what has arrived". Without a bound, a flood of pings would never end."""
-_CATCH_UP = 0.1  # seconds for which more of them count, since a read may bring only one ping
+"""How many reads may follow a deadline, to take the input that had arrived by then.
+
+Without a bound, a server that sends pings without a pause could put the deadline off for ever.
+"""
+_CATCH_UP = 0.1  # seconds in which that bound does not apply, since a read may bring only one ping
 
 
 class Timer(Alarm):
@@ -48,7 +51,7 @@ class Timer(Alarm):
 
     @property
     def is_flooded(self) -> bool:
-        """Whether all that had arrived by then has had its chance."""
+        """Whether a limit has passed, and the extra reads for what had arrived are used up."""
         return self.late_reads > LATE_READS and not self.is_catching_up
 
     def publish(self) -> None:

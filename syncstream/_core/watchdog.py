@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import logging
 import os
 import queue
 import sys
@@ -24,13 +23,12 @@ from contextlib import suppress
 from time import monotonic
 from types import BuiltinFunctionType
 
+from .._log import log
 from .clock import NEVER
 from .queues import take
 
 LONGEST_WAIT = 1e6  # seconds; locks and sockets overflow on far larger timeouts
 _BATCH = 32
-
-log = logging.getLogger("syncstream")
 
 
 def longest_wait() -> float:
@@ -88,7 +86,7 @@ class Watchdog:
         _everywhere.add(self)
 
     def publish(self) -> Watchdog:
-        """Take the post unless another has, and return whichever holds it."""
+        """Become the watchdog unless there is one already, and return the one that there is."""
         return self._home.setdefault(_POST, self)
 
     def register(self, entry: _Entry) -> None:

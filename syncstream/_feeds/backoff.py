@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from .._core.defaults import check_seconds
 from .._core.options import check_callables
+from .._log import log
 from .healing import can_heal
 from .refusal import refused_with, wait_asked_by
 
 ShouldReconnect = Callable[[Exception | None, int], object]
 OnReconnect = Callable[[Exception | None, int, float], object]
-
-log = logging.getLogger("syncstream")
 
 
 class Backoff(NamedTuple):
@@ -46,12 +45,12 @@ class Policy:
 
     def __init__(
         self,
-        reconnect_delay: float = 3,
-        max_delay: float = 60,
-        max_retries: int | None = None,
-        jitter: float = 0,
-        should_reconnect: ShouldReconnect | None = None,
-        on_reconnect: OnReconnect | None = None,
+        reconnect_delay: float,
+        max_delay: float,
+        max_retries: int | None,
+        jitter: float,
+        should_reconnect: ShouldReconnect | None,
+        on_reconnect: OnReconnect | None,
     ) -> None:
         check_callables(should_reconnect=should_reconnect, on_reconnect=on_reconnect)
         check_seconds("reconnect_delay", reconnect_delay, optional=False)

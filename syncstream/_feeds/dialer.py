@@ -25,9 +25,10 @@ from .._formats.lines import Parser, size_limit
 from .._formats.sniff import media_type
 from .._formats.sse import SseParser
 from .._http.status import header, read_start, status_of
+from .._log import log
 from .._readers.parsed import ParsedBody
 from .._readers.plain import checked_body, max_event_size
-from .backoff import Policy, log
+from .backoff import Policy
 from .cursor import Cursor
 from .healing import can_heal, never_ran
 from .records import NDJSON_TYPE, FeedRecords

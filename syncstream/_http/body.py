@@ -119,7 +119,8 @@ class _LiveBody(Source[bytes]):
     def _adopt(self) -> None:
         """Make the socket this process's to shut down, though it may have come through a fork."""
         self._guard.pid = os.getpid()
-        self._watchdog = watchdog.current()  # It is kept, since a finalizer cannot start one.
+        # A finalizer uses this one, since asking for the current one may start a thread.
+        self._watchdog = watchdog.current()
 
     def abort(self) -> None:
         self._guard.abort()

@@ -1,7 +1,9 @@
 """Every private name of another library that this package relies on.
 
-Each function here does something harmless when a name has gone, so a new release of requests,
-urllib3 or http.client can make us slower, but not wrong.
+The functions that choose who reads a body fall back to a slower way when a name has gone. So a new
+release of requests, urllib3 or http.client can make us slower, or raise, but not lose data quietly.
+
+Here a "reply" is the http.client response beneath a urllib3 one, which is called `raw`.
 
 Installing niquests replaces urllib3 with a fork, urllib3-future. That has its own parser in place
 of http.client, and speaks HTTP/2 and HTTP/3 as well.

@@ -56,7 +56,10 @@ class Receiver:
         return not (self._was_quiet or isinstance(self._transport, socket.socket))
 
     def _set_timeout(self, timeout: float | None) -> None:
-        """Setting it is a system call, so one that is a little too short is kept, and chosen."""
+        """Set a little less than is asked for, and keep that while it is within a tenth.
+
+        Each change is a system call, and the timeouts of successive reads differ only slightly.
+        """
         if timeout and self._timeout and 0.9 * timeout <= self._timeout <= timeout:
             return
         self._timeout = 0.95 * timeout if timeout and timeout > 0.02 else timeout

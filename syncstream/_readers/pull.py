@@ -133,7 +133,8 @@ class _Search(watchdog.Alarm):
         self._pause = _FIRST_PAUSE
         self._thread = 0
         self._greenlet: Any = None
-        self._watchdog = watchdog.current()  # It is kept, since a finalizer cannot start one.
+        # A finalizer uses this one, since asking for the current one may start a thread.
+        self._watchdog = watchdog.current()
 
     def follow_this_thread(self) -> None:
         self._thread = threading.get_ident()

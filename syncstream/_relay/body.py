@@ -20,12 +20,11 @@ from .._core.sources import QUIET, Quiet
 from .._core.threads import start_thread
 from .._errors import StreamCancelled
 from .._http.tracebacks import public_traceback, whole_traceback
+from .._log import log
 from .outflow import Outflow
 from .protocols import Protocol, ProtocolName
 
 OnEnd = Callable[[Exception | None], object]
-
-log = logging.getLogger("syncstream")
 
 
 @explains_misplaced()

@@ -66,7 +66,8 @@ class Outflow:
             while self.failure is None and (went_on := self._step(until, pieces)):
                 if chunk := b"".join(pieces):
                     return chunk
-                if went_on is QUIET or until <= monotonic():  # It may all be for other eyes.
+                # Input can keep coming and encode to nothing, as reasoning does in "plain".
+                if went_on is QUIET or until <= monotonic():
                     return QUIET
         except Exception as error:
             self.halt(error)

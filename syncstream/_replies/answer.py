@@ -17,7 +17,8 @@ class Answer(NamedTuple):
     - `text`, `reasoning` and `refusal` are the first choice's, and may be empty.
     - `outcome` is "stop", "tool_calls", "length", "refusal", "paused" or "other", or `None` if the
       reply is not whole yet.
-    - `tool_calls` are those that you must run, and `usage` has the token counts.
+    - `tool_calls` are those that you must run. There are none unless the outcome is "tool_calls".
+    - `usage` has the token counts.
     - `messages` is what to append to the history for the next turn, and `format` names its format.
     """
 
@@ -25,12 +26,9 @@ class Answer(NamedTuple):
     reasoning: str
     refusal: str
     outcome: Outcome | None
-    """Why the model stopped, or `None` if the reply is not whole yet."""
     tool_calls: list[Call]
-    """The calls that you must run. There are none unless the outcome is "tool_calls"."""
     usage: Usage
     messages: list[dict[str, Any]]
-    """What to append to the history for the next turn, in the provider's own format."""
     format: str
 
 

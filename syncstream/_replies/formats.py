@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 from .._core.options import ReplyOptions
 from .._errors import InvalidJson, excerpt
 from .._formats.sse import SseEvent
+from .._log import log
 from .._typing import Unpack
 from .providers.anthropic import AnthropicAccumulator, AnthropicMessage
 from .providers.bedrock import BedrockAccumulator, BedrockResponse
@@ -21,8 +21,6 @@ from .providers.openai_chat_types import ChatCompletion, ToolCall
 from .providers.openai_responses import OpenAIResponsesAccumulator
 from .providers.openai_responses_types import OpenAIResponse
 from .reply import Reply, ReplySource
-
-log = logging.getLogger("syncstream")
 
 
 def openai_chat_stream(

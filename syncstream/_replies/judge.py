@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import deque
 from contextlib import suppress
 from itertools import islice
@@ -21,8 +20,10 @@ from .._errors import (
     ProviderError,
     StreamCancelled,
     StreamError,
+    after_events,
     not_an_event_stream,
 )
+from .._log import log
 from .._readers.parsed import StrayLine, Unterminated
 from .answer import Transcript
 from .ending import Standing
@@ -38,8 +39,6 @@ TEXT: View = 8
 NOTHING: View = 16 | EAGER
 _FIRST_JSON_VIEW: View = 32
 
-log = logging.getLogger("syncstream")
-
 
 class ReplyJudge(Judge):
     """Queues each event and then its deltas, as `(views, item)`.
@@ -51,8 +50,10 @@ class ReplyJudge(Judge):
         super().__init__(deque())
         self.accumulator = accumulator
         self.transcript = Transcript()
-        self.sent_at = self.progress_at = 0.0
-        """When the request was sent, if that is known, and the latest progress before a delta."""
+        self.sent_at = 0.0
+        """When the request was sent, or 0 if that is not known."""
+        self.progress_at = 0.0
+        """When the latest progress before the first delta came. Hedging counts from this."""
         self.first_delta_at: float | None = None
         self._ending = accumulator.ending
         self._json_views: list[JsonView] = []
@@ -198,7 +199,7 @@ class ReplyJudge(Judge):
         """Return the error for a reply that is not whole."""
         if could_be_foreign and (wrong_format := self.accumulator.unknown_format()):
             return wrong_format
-        after = f"after {self._events:,} event{'' if self._events == 1 else 's'}"
+        after = after_events(self._events)
         if self._ending.refused and self._ending.choices:
             return IncompleteStream(
                 f"the stream sent its last event {after}, but the model had not finished. "

@@ -14,11 +14,12 @@ from .._core.defaults import GENERIC, check_seconds
 from .._core.options import ReplyOptions, check_callables, check_options
 from .._core.queues import take
 from .._core.rules import Layer, Rules
-from .._core.watchdog import log, longest_wait
+from .._core.watchdog import longest_wait
 from .._errors import StreamCancelled
 from .._feeds.backoff import Backoff, describe
 from .._http.attempt import stop_when_abandoned
 from .._http.tracebacks import public_traceback
+from .._log import log
 from .._typing import Unpack
 from .reply import Reply
 from .retryable import is_a_bug, is_retryable, requested_wait

@@ -57,7 +57,10 @@ _shares: weakref.WeakKeyDictionary[Any, dict[int, FollowersShare]] = weakref.Wea
 
 
 def share_of(client: Any) -> FollowersShare:
-    """A pool has one in each process, since a forked child lacks the threads that held turns."""
+    """Return the share of a client's pool for this process.
+
+    A forked child needs its own, since threads that it lacks may be holding the parent's.
+    """
     pool = getattr(client, "connection_pool", client)  # A cluster has a pool for each node.
     by_process, pid = _shares.setdefault(pool, {}), os.getpid()
     if pid not in by_process:

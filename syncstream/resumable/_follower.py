@@ -37,7 +37,7 @@ class _Reader:
             self._note_at = monotonic() + self._wait
             store.note_watching(id)
         entries = store.read(id, self._after, min(wait, self._wait))
-        # The writer may have ended between those two calls, so look once more.
+        # The writer may have ended between `read` and `is_alive`, so read once more.
         if not (entries or store.is_alive(id) or (entries := store.read(id, self._after, 0))):
             raise IncompleteStream("the stream has expired, or the worker that wrote it has died")
         if entries:

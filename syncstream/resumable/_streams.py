@@ -11,6 +11,7 @@ from typing import Any
 
 from .._core.defaults import check_seconds
 from .._core.keywords import explains_misplaced
+from .._errors import interrupted_by
 from .._formats.lines import size_limit
 from .._relay.body import OnEnd, Relay, check_on_end
 from .._relay.outflow import Outflow
@@ -18,7 +19,7 @@ from .._relay.protocols import ProtocolName
 from ._follower import Follower
 from ._redis import RedisStore
 from ._store import About, Entry, MemoryStore
-from ._writer import Writer, interrupted_by
+from ._writer import Writer
 
 _STREAM_ID = re.compile(r"[\w-]{22}", re.A)
 _EVENT_ID = re.compile(r"\d{1,15}", re.A)

@@ -12,8 +12,9 @@ from contextlib import suppress
 from time import monotonic
 
 from .._core.threads import start_thread
-from .._core.watchdog import Alarm, log
-from .._errors import EventTooLarge, IncompleteStream, StreamCancelled
+from .._core.watchdog import Alarm
+from .._errors import EventTooLarge, IncompleteStream, StreamCancelled, interrupted_by
+from .._log import log
 from .._relay.body import Relay
 from .._relay.protocols import Protocol
 from ._store import LEASE, Entry, Store
@@ -169,10 +170,6 @@ def _stop_all() -> None:
     deadline = monotonic() + _EXIT_WAIT
     for done in ours.values():
         done.wait(max(0, deadline - monotonic()))
-
-
-def interrupted_by(error: BaseException) -> IncompleteStream:
-    return IncompleteStream(f"the stream was interrupted by {type(error).__name__}")
 
 
 def _lost() -> IncompleteStream:
