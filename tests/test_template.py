@@ -15,10 +15,11 @@ from syncstream import (
     sse_stream,
 )
 
-from .samples import block, block_delta
+from .samples import block, block_delta, call
 from .support import SHARED, chunk, say
 
 TEXTS = ["a", "b c", "", "é\n", '"', "\\", "\ud83c", "\udf0d", "🌍", "<think>", "</think>", '"}']
+JSON = ["{}", "{", "}", " ", "", '{"a":1}', '{"a":', "1", '"\ud83c', '\udf0d"']
 CHAT = [
     say,
     lambda text: say(text, index=1),
@@ -35,6 +36,27 @@ CHAT = [
     lambda text: {"choices": [{"delta": {"content": text}, "logprobs": {"content": [1]}}]},
     lambda text: {"choices": [{"delta": {"content": text}, "token_ids": [1]}]},
 ]
+CHAT_CALLS = [
+    lambda text: call(0, arguments=text),
+    lambda text: call(0, arguments=text),
+    lambda text: call(1, arguments=text),
+    lambda text: call(None, arguments=text),
+    lambda text: call(0, "a", "f", text),
+    lambda text: call(1, "b", "g", text),
+    lambda text: call(0, name="f", arguments=text),
+    lambda text: chunk({"tool_calls": [{"index": 0, "custom": {"input": text}}]}),
+    lambda text: {"choices": [], "usage": {"total_tokens": 1}},
+    lambda text: chunk(finish="tool_calls"),
+    lambda text: say("<thi"),
+]
+ANTHROPIC_CALLS = [
+    lambda text: block_delta(0, "input_json_delta", partial_json=text),
+    lambda text: block_delta(0, "input_json_delta", partial_json=text),
+    lambda text: block_delta(1, "input_json_delta", partial_json=text),
+    lambda text: block(0, type="tool_use", id="a", name="f", input={}),
+    lambda text: block(1, type="server_tool_use", id="b", name="g", input={"n": 1}),
+    lambda text: {"type": "content_block_stop", "index": 0},
+]
 ANTHROPIC = [
     lambda text: block_delta(0, "text_delta", text=text),
     lambda text: block_delta(1, "text_delta", text=text),
@@ -46,25 +68,36 @@ ANTHROPIC = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _same_id_for_a_call_that_has_none(monkeypatch):
+    monkeypatch.setattr("secrets.token_hex", lambda size: "made-up")
+
+
 def history(make, events):
     accumulator, steps = make(), []
     for event in events:
         try:
-            deltas = [delta[:4] for delta in accumulator.feed(event)]
+            deltas = list(accumulator.feed(event))
         except StreamError as error:
             return [*steps, type(error)]
         steps.append((deltas, accumulator.progressed, accumulator.finished))
-    return [*steps, [delta[:4] for delta in accumulator.finish()], accumulator.snapshot()]
+    return [*steps, accumulator.finish(), accumulator.snapshot()]
 
 
 @pytest.mark.parametrize(
-    ("make", "shapes"), [(OpenAIChatAccumulator, CHAT), (AnthropicAccumulator, ANTHROPIC)]
+    ("make", "shapes", "texts"),
+    [
+        (OpenAIChatAccumulator, CHAT, TEXTS),
+        (OpenAIChatAccumulator, CHAT_CALLS, JSON),
+        (AnthropicAccumulator, ANTHROPIC, TEXTS),
+        (AnthropicAccumulator, ANTHROPIC_CALLS, JSON),
+    ],
 )
-def test_runs_of_like_events_give_what_their_parsed_json_gives(make, shapes):
+def test_runs_of_like_events_give_what_their_parsed_json_gives(make, shapes, texts):
     for seed in range(1000):
         rng = random.Random(seed)
-        runs = rng.choices(shapes, k=3)
-        payloads = [shape(rng.choice(TEXTS)) for shape in runs for _ in range(rng.randint(1, 9))]
+        runs = rng.choices(shapes, k=4)
+        payloads = [shape(rng.choice(texts)) for shape in runs for _ in range(rng.randint(1, 9))]
         events = [SseEvent(json.dumps(p)[:-1] + " " * rng.randrange(2) + "}") for p in payloads]
         assert history(make, events) == history(make, payloads), seed
 

@@ -181,11 +181,14 @@ class AnthropicAccumulator(Accumulator[AnthropicMessage]):
     def _only_addition(self, event: Json) -> Addition | None:
         if event.get("type") != "content_block_delta":
             return None
-        key = event["delta"]["type"].removesuffix("_delta")
-        if key not in _SPOKEN or not event["delta"].get(key):
-            return None
-        block = self._block_for(index_of(event), key)
-        return Addition(event["delta"][key], block.fields, key, _SPOKEN[key])
+        delta = event["delta"]
+        kind = delta["type"].removesuffix("_delta")
+        block = self._block_for(index_of(event), kind)
+        if kind in _SPOKEN and (text := delta.get(kind)):
+            return Addition(text, block.fields, kind, _SPOKEN[kind])
+        if kind == "input_json" and (text := delta.get("partial_json")) and not self._withheld:
+            return Addition(text, block.fields, "partial_json", block.kind, 0, self._tool_of(block))
+        return None
 
     def _start_message(self, message: Json) -> None:
         known, id = self._fields.get("id"), message.get("id")

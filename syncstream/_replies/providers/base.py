@@ -172,7 +172,11 @@ class Accumulator(ABC, Generic[T]):
         if self._misses & (self._misses - 1):
             return  # Some servers vary every event, so the tries come only at powers of two.
         addition = self._recognised and not self.ending.standing and self._only_addition(event)
-        if addition and (self._think is None or self._think.passes(addition.kind, addition.choice)):
+        if not addition:
+            return
+        # Only text can open or close a think tag. Whatever was held for one has gone out by now.
+        think = self._think if addition.kind == "text" else None
+        if think is None or think.passes(addition.kind, addition.choice):
             self._template = template_of(payload, addition)
 
     def _retold(self) -> list[Delta]:

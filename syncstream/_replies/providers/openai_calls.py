@@ -5,7 +5,7 @@ import re
 from ..._formats.text import Nesting, parse_json
 from .base import Tool, new_call_id, tool_label
 from .delta import Delta
-from .merge import Json, Text, expect, index_of
+from .merge import Json, Text, expect, index_of, without
 from .turn import Call
 
 _ARGUMENTS = {"function": "arguments", "custom": "input"}  # for each type of call
@@ -83,6 +83,16 @@ class GrowingCall:
     @property
     def has_only_placeholder(self) -> bool:
         return self._placeholder == "{}"
+
+    def only_addition(self, fragments: list[Json]) -> str | None:
+        """Return the text of the fragments just merged, if more like them would only add theirs."""
+        if len(fragments) != 1 or self._placeholder is not None or not self.announced:
+            return None
+        fields = {key for key, value in fragments[0].items() if value} - {"index", "type"}
+        if fields != {self.kind} or any(without(fragments[0][self.kind], self.field).values()):
+            return None
+        text = fragments[0][self.kind].get(self.field)
+        return text if type(text) is str and not text.startswith("{") else None  # See `is_repeat`.
 
     def is_repeat(self, fragment: str) -> bool:
         """Return whether a fragment follows whole arguments, and is those again or `{}`."""

@@ -85,6 +85,9 @@ class OpenAIChatAccumulator(MessageAccumulator):
         key, message = keys[0], self._choices[index].message
         if key in TEXT_FIELDS and type(delta[key]) is str and type(message[key]) is Text:
             return Addition(delta[key], message, key, TEXT_FIELDS[key], index)
+        call = self._choices[index].calls.latest
+        if key == "tool_calls" and call and (text := call.only_addition(delta[key])):
+            return Addition(text, call.body, call.field, "tool_call", index, call.label())
         return None
 
     def _release(self) -> None:

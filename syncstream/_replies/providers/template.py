@@ -30,6 +30,7 @@ class Addition(NamedTuple):
     key: str
     kind: Kind
     choice: int = 0
+    tool: tuple[int | None, str | None, str | None] = (None, None, None)
 
 
 class Template:
@@ -37,7 +38,7 @@ class Template:
 
     def __init__(self, name: str, head: str, tail: str, addition: Addition) -> None:
         self._text: Text = addition.target[addition.key]
-        self._kind, self._choice = addition.kind, addition.choice
+        self._kind, self._label = addition.kind, (addition.choice, *addition.tool)
         self._name = name
         self._head, self._start = head, len(head)
         self._tail = tail
@@ -60,7 +61,9 @@ class Template:
             return None
         if not text or "\ud800" <= text[-1] <= "\udbff":
             return None  # No text is no progress, and half of a surrogate pair has to be held.
-        return _new(Delta, (self._kind, self._text.add(text), self._choice, None, None, None))
+        if self._kind == "tool_call" and text[0] == "{":
+            return None  # Some servers send a call's whole arguments again, which adds nothing.
+        return _new(Delta, (self._kind, self._text.add(text)) + self._label)  # noqa: RUF005
 
 
 def template_of(event: SseEvent, addition: Addition) -> Template | None:
