@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+import threading
 import tracemalloc
 from functools import partial
 from statistics import geometric_mean
@@ -83,6 +84,17 @@ def short(clients, url, rounds):
     def ours(response):
         return syncstream.sse_stream(response, **clients.guards)
 
+    def lines(response):
+        return filter(None, response.iter_lines())
+
+    def aside(get, url):
+        """A deadline for the whole request needs a thread, and this is the least that one costs."""
+        responses = []
+        thread = threading.Thread(target=lambda: responses.append(get(url)))
+        thread.start()
+        thread.join()
+        return responses[0]
+
     def times_200(read):
         return lambda url: [len(list(read(url))) for _ in range(200)]
 
@@ -91,7 +103,8 @@ def short(clients, url, rounds):
         get = partial((session or requests).get, stream=True)
         opened = partial(syncstream.open_stream, "GET", session=session)
         contestants = {
-            "`iter_lines`": times_200(lambda url, get=get: filter(None, get(url).iter_lines())),
+            "`iter_lines`": times_200(lambda url, get=get: lines(get(url))),
+            "the same, sent on a thread": times_200(lambda url, get=get: lines(aside(get, url))),
             "`sse_stream`": times_200(lambda url, get=get: ours(get(url))),
             "with `open_stream`": times_200(lambda url, opened=opened: ours(opened(url))),
         }

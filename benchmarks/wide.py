@@ -120,6 +120,11 @@ def _each_interface(clients, url, rounds, redis):
                 "Ollama": syncstream.ollama_stream,
             }.items()
         },
+        "Anthropic, a tool call, `result()`": (
+            "backlog",
+            "anthropic-call",
+            reader(syncstream.anthropic_stream, result),
+        ),
         "`relay` of events": ("backlog", "openai", reader(sse, syncstream.relay)),
         **{
             f"`relay` of a reply, {protocol}": ("backlog", "openai", relayed(protocol))
