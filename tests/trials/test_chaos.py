@@ -46,6 +46,8 @@ def faulty_feed(rng, wire, figures):
             faults[fault] += 1
             body = b"".join(wire[start : start + 40])
             body = body[: rng.randrange(len(body) + 1)].replace(b"\n", rng.choice([b"\n", b"\r\n"]))
+            if b"\n" not in body:  # One whole record with no newline, sent twice, is no feed.
+                body = body.removesuffix(b"}")
             framing = rng.choice(["chunked", "close"])
         if fault == "503":
             return Script(status=503)
