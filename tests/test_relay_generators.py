@@ -1,7 +1,9 @@
 """Stopping a generator that is waiting for a request of its own."""
 
+import contextvars
 import queue
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -150,3 +152,23 @@ def test_timeout_drops_the_request_too(serve, ask):
     replies = (ask(each) for each in [server])
     drain(iterate_with_idle_timeout(replies, first_event_timeout=20 * TICK), FirstEventTimeout)
     assert saw_disconnect(server)
+
+
+def test_stop_does_not_reach_a_later_thread_that_has_the_generators_id(serve, monkeypatch):
+    """The system hands a finished thread's id to the next one, and a context is inherited."""
+    server, go, contexts = serve("ok"), threading.Event(), []
+
+    def answer():
+        contexts.append((contextvars.copy_context(), threading.get_ident()))
+        yield "a"
+        go.wait(PATIENCE)
+
+    limits = {"first_event_timeout": PATIENCE, "idle_timeout": TICK}
+    drain(iterate_with_idle_timeout(answer(), **limits), TimeoutError)
+    go.set()
+    ((context, ident),) = contexts
+    with monkeypatch.context() as patch:
+        same_id = SimpleNamespace(**vars(threading) | {"get_ident": lambda: ident})
+        patch.setattr("syncstream._http.attempt.threading", same_id)
+        with context.run(open_stream, "GET", server.url) as response:
+            assert response.text == "ok"

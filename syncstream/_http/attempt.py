@@ -30,7 +30,7 @@ in_flight: contextvars.ContextVar[Attempt | None] = contextvars.ContextVar("atte
 """The attempt that this thread is working on."""
 
 # Threads inherit a context, and one that is started here may be meant to outlive this one.
-_thread_stop: contextvars.ContextVar[tuple[int, CancelToken] | None]
+_thread_stop: contextvars.ContextVar[tuple[threading.Thread, CancelToken] | None]
 _thread_stop = contextvars.ContextVar("thread_stop", default=None)
 
 _BUFFERED = (
@@ -140,7 +140,7 @@ class Attempt:
 
 def abandon_requests_on(token: CancelToken | None) -> None:
     """From now on, this token stops any request that this thread is waiting for."""
-    _thread_stop.set(None if token is None else (threading.get_ident(), token))
+    _thread_stop.set(None if token is None else (threading.current_thread(), token))
 
 
 def stop_when_abandoned(request: Listener) -> None:
@@ -148,7 +148,7 @@ def stop_when_abandoned(request: Listener) -> None:
     if outer := in_flight.get():  # The request is inside a sender or a connect function.
         outer.abandoned.add_listener(request)
     thread, token = _thread_stop.get() or (None, None)
-    if token is not None and thread == threading.get_ident():
+    if token is not None and thread is threading.current_thread():
         is_cleaning_up = token.cancelled and sys.exc_info()[1] is not None
         if not is_cleaning_up:  # A `finally` block may have to tell a server about the stop.
             token.add_listener(request)
