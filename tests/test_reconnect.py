@@ -1,6 +1,8 @@
 import logging
 import socket
 import threading
+import urllib.request
+from functools import partial
 
 import pytest
 import requests
@@ -332,6 +334,29 @@ def test_retries_run_out_with_no_delay_at_all(serve):
 
 def test_stop_iteration_from_a_connect_function_is_no_clean_end():
     drain(follow(lambda _: next(iter([])))[0], RuntimeError)
+
+
+class Refused(Exception):
+    status_code = 503
+
+
+def post_and_raise(url):
+    requests.post(url, timeout=PATIENCE)
+    raise Refused
+
+
+@pytest.mark.parametrize("post", [post_and_raise, partial(urllib.request.urlopen, data=b"")])
+def test_refusal_that_does_not_show_its_request_may_have_followed_a_post(serve, post):
+    server = serve(Script(status=503), STOP)
+    _, error = drain(follow(lambda _: post(server.url))[0], (Refused, urllib.error.HTTPError))
+    getattr(error, "close", int)()
+    assert len(server.requests) == 1
+
+
+def test_connect_function_may_return_what_urlopen_does(serve):
+    server = serve(Script("id: 1\ndata: a\n\n"), Script("id: 2\ndata: b\n\n"), STOP)
+    request = partial(urllib.request.Request, server.url, None)
+    assert data(follow(lambda headers: urllib.request.urlopen(request(headers)))[0]) == ["a", "b"]
 
 
 def checking_its_status(server, method="GET"):

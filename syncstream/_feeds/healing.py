@@ -34,9 +34,11 @@ def can_heal(error: BaseException | None) -> bool:
 def never_ran(error: Exception | None) -> bool:
     """Return whether an error proves that the server did not act on the request."""
     if status := refused_with(error):
-        # After a redirect, the status says nothing about the request that came before it.
+        # After a redirect, the status says nothing about the request that came before it. An error
+        # with no response cannot show that there was none.
         response = getattr(error, "response", None)
-        return status in _TURNED_AWAY and not getattr(response, "history", None)
+        was_direct = response is not None and not getattr(response, "history", None)
+        return status in _TURNED_AWAY and was_direct
     return any(isinstance(cause, _NEVER_CONNECTED) for cause in wrapped_errors(error))
 
 

@@ -19,6 +19,7 @@ from .._errors import ResponseTimeout
 from .._http.attempt import Attempt
 from .._http.open import new_session, open_stream
 from .._http.status import public_url
+from .refusal import refused_with
 
 _BLANKS = bytes(range(33))  # HTTP strips these from a value's ends, and requests refuses them there
 
@@ -89,7 +90,8 @@ class Target:
             if method is None and workers and isinstance(error, ResponseTimeout):
                 # The worker is still inside the request, which is all that there is to go by.
                 method = self._method_being_sent(workers[0])
-            self._note(method)
+            # A status proves that some request was sent, even if the error does not show which.
+            self._note(method or ("unknown" if refused_with(error) else None))
             raise
         self.failed_after_redirect = False
         self._note(_method_of(response) or attempt.method)

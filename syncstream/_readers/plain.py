@@ -123,12 +123,14 @@ def max_event_size(options: Mapping[str, Any]) -> int | None:
     return size
 
 
-def checked_body(response: Any, options: Mapping[str, Any]) -> Source[bytes]:
-    """Take over a response, and raise `HTTPStatusError` unless its status is 2xx."""
-    body = body_of(response)
+def checked_body(source: Any, options: Mapping[str, Any]) -> Source[bytes]:
+    """Take over a source of bytes. For a response, raise `HTTPStatusError` unless it is a 2xx."""
+    if not is_response(source):
+        return bytes_source(source)
+    body = body_of(source)
     attempt = in_flight.get()  # A sender or a connect function may be abandoned during this.
     abandoned = None if attempt is None else attempt.abandoned
-    tokens = guard_of(raw_of(response)).token, options.get("cancel"), abandoned
+    tokens = guard_of(raw_of(source)).token, options.get("cancel"), abandoned
     raise_for_status(body, options.get("total_timeout"), *tokens)
     return body
 
@@ -143,7 +145,7 @@ def open_engine(
     gzip: bool = False,
 ) -> Engine:
     """Return an engine that has no rules yet. `ParsedBody` explains the flags."""
-    body = checked_body(source, options) if is_response(source) else bytes_source(source)
+    body = checked_body(source, options)
     body = GzipFile(body) if gzip else body
     engine = Engine(ParsedBody(body, parser, items_pass=items_pass, or_frames=or_frames))
     if is_response(source):
