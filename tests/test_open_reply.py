@@ -367,7 +367,7 @@ def test_sender_that_checks_the_status_itself_is_still_judged_by_the_body(serve,
     assert (len(server.requests), len(seen)) == (2, 1)
     refused = error.__cause__ if client == "wrapped" else error
     assert refused.body == NO_QUOTA
-    if isinstance(refused, requests.HTTPError):
+    if client != "urllib":
         assert refused.response.json() == json.loads(NO_QUOTA)
 
 

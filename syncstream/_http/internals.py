@@ -69,8 +69,10 @@ def loaded_content(response: Any) -> bytes | None:
 
 def keep_content(response: Any, content: bytes) -> None:
     """Let `.text` and `.json()` work on a response whose body we have read."""
-    if isinstance(response, requests.Response) and loaded_content(response) is None:
-        response._content, response._content_consumed = content, True
+    is_httpx = type(response).__module__.partition(".")[0] in HTTPX
+    if (is_httpx or isinstance(response, requests.Response)) and loaded_content(response) is None:
+        response._content = content
+        mark_consumed(response)
 
 
 def mark_consumed(response: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, NamedTuple
 
-from .._formats.text import Nesting
+from .._formats.text import is_unclosed
 from .providers.base import Accumulator
 from .providers.delta import Delta
 from .providers.turn import Call, Outcome, Usage
@@ -83,6 +83,4 @@ def _outcome(accumulator: Accumulator[Any], calls: list[Call], refusal: str) -> 
 
 
 def _is_cut_short(call: Call) -> bool:
-    nesting = Nesting()
-    nesting.feed(call.arguments)
-    return call.type == "function" and nesting.is_open
+    return call.type == "function" and is_unclosed(call.arguments)
