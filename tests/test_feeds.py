@@ -4,6 +4,7 @@ import logging
 import socket
 from itertools import islice
 from operator import itemgetter
+from uuid import UUID
 
 import pytest
 import requests
@@ -302,13 +303,20 @@ def test_feed_that_has_delivered_may_end_with_no_newline_if_it_says_it_is_ndjson
     assert numbers(drain(feed("application/json"), NotAnEventStream)[0]) == [1]
 
 
-@pytest.mark.parametrize("cursor", [(4,), b"4", {"id": 4}, 4.0, True])
+@pytest.mark.parametrize("cursor", [(4,), b"4", {"id": 4}, True])
 def test_sse_cursor_that_would_be_sent_as_its_repr_is_refused(serve, cursor):
     server, message = serve(Script("data: a\n\n"), STOP), f"an int, not {type(cursor).__name__}"
     with pytest.raises(TypeError, match=message):
         sse_stream_reconnecting(server.url, cursor=cursor)
     with pytest.raises(TypeError, match=message):
         next(sse_stream_reconnecting(server.url, cursor_of=lambda _: cursor))
+
+
+@pytest.mark.parametrize("cursor", [4, 1712345.5, UUID(int=4)])
+def test_any_single_value_is_sent_as_its_text(serve, cursor):
+    server = serve(STOP)
+    assert list(sse_stream_reconnecting(server.url, cursor=cursor)) == []
+    assert server.requests[0].headers["Last-Event-ID"] == str(cursor)
 
 
 TWO_THEN_A_COMMENT = "id: 1\ndata: a\n\nid: 2\ndata: b\n\n: hello\n\nid: 3\ndata: c\n\n"

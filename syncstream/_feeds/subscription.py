@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, TypeVar
 
 import requests
@@ -58,8 +58,8 @@ def sse_stream_reconnecting(
     target: str | Callable[[dict[str, str]], requests.Response],
     *,
     last_event_id: str | None = None,
-    cursor: str | int | None = None,
-    cursor_of: Callable[[SseEvent], str | int | None] | None = None,
+    cursor: Any = None,
+    cursor_of: Callable[[SseEvent], Any] | None = None,
     on_comment: Callable[[str], object] | None = None,
     session: requests.Session | None = None,
     response_timeout: float | None = 60,
@@ -76,7 +76,7 @@ def sse_stream_reconnecting(
     `target` is a URL to GET, or a function that sends the given headers with a request of its own
     and returns the streaming response. Nothing is sent before the first read. `last_event_id` or
     `cursor` says where to start. If the server puts its ids in the data, `cursor_of(event)` returns
-    each one, or `None` for no change. A cursor that is no `str` or `int` raises `TypeError`.
+    each one, or `None` for no change. Bytes or a collection, such as a row, raise `TypeError`.
 
     The wait before a reconnect starts at `reconnect_delay`, and doubles up to `max_delay`, with up
     to the fraction `jitter` added. `max_retries` counts attempts in a row. `should_reconnect(error,
@@ -164,9 +164,9 @@ def _split(
 
 def _as_id(position: Any) -> Any:
     """Return a position that can be sent in a header, or `None` if it is empty."""
-    if isinstance(position, bool) or not isinstance(position, str | int | None):
+    if isinstance(position, bool | Sized) and not isinstance(position, str):
         raise TypeError(
-            f"an SSE cursor is sent as Last-Event-ID, so it must be a str or an int, "
+            f"an SSE cursor is sent as text, so it must be one value such as a str or an int, "
             f"not {type(position).__name__}"
         )
     if position is not None and any(character in str(position) for character in "\r\n\0"):
