@@ -21,7 +21,7 @@ from syncstream import (
 from syncstream.resumable import ResumableStreams
 from syncstream.testing import Script, stall, wait_for
 
-from .support import PATIENCE, TICK, data, drain, saw_disconnect, say, sse
+from .support import PATIENCE, TICK, data, drain, saw_disconnect, say, sse, with_gil
 
 
 def send(server):
@@ -71,7 +71,11 @@ def nested(generator):
 
 
 @pytest.mark.parametrize(
-    "start", [relayed, resumable, guarded, parsed, guarded_and_relayed, merged_and_relayed, nested]
+    "start",
+    [
+        *(relayed, resumable, guarded, parsed, guarded_and_relayed, merged_and_relayed),
+        pytest.param(nested, marks=with_gil),
+    ],
 )
 @pytest.mark.parametrize(("ask", "has_headers"), [(send, False), (race, False), (race, True)])
 def test_stop_drops_the_request_but_lets_the_generator_clean_up(serve, start, ask, has_headers):

@@ -13,7 +13,7 @@ import requests
 import syncstream
 from syncstream import InvalidJson, StreamError, openai_chat_stream
 
-from ..support import PATIENCE, drain, sweep
+from ..support import PATIENCE, URLLIB3_FUTURE, drain, sweep
 from . import LONG, isolated, size
 from .census import cap_memory
 from .fuzz import CORPUS, check_reply
@@ -96,9 +96,13 @@ BROKEN_SERVERS = {
 }
 
 
+# urllib3-future does its own framing, and refuses these in its own way.
+NOT_OURS = ("endless-chunk", "endless-trailers") if URLLIB3_FUTURE else ()
+
+
 @pytest.mark.parametrize("kind", BROKEN_SERVERS)
 def test_broken_server(origin, kind):
-    cases = BROKEN_SERVERS[kind]
+    cases = [case for case in BROKEN_SERVERS[kind] if case[0] not in NOT_OURS]
     outcomes = isolated(survive_each, origin, [case[:3] for case in cases], quiet=True)
     for (path, reader, _, error, items), figures in zip(cases, outcomes, strict=True):
         print(f"\n{path}, {reader}: {figures}", end="")

@@ -8,7 +8,7 @@ import pytest
 
 from syncstream.testing import Script, cut, pause, stall
 
-from ..support import A, B, python, saw_disconnect
+from ..support import URLLIB3_FUTURE, A, B, python, saw_disconnect
 
 PRELUDE = """
 import gc, os, signal, sys, threading, time, warnings
@@ -302,4 +302,6 @@ def test_stopping_one_tls_stream_does_not_break_the_next(serve, certificate, run
         print(ending(SseEvent("") for _ in {reader}), healthy.poll(0.01))
     """
     url = serve(A, stall(), tls=certificate[0]).url
-    assert run_either(code, url, certificate[1]) == ["StreamCancelled", "False"]
+    # urllib3-future reads `.content` itself, and reports the abort as a broken connection.
+    error = "ChunkedEncodingError" if URLLIB3_FUTURE and "content" in reader else "StreamCancelled"
+    assert run_either(code, url, certificate[1]) == [error, "False"]

@@ -136,7 +136,8 @@ def crowd(url, store, count, rounds):
 def test_many_streams_and_followers_leave_nothing_after_their_ttl(origin, store):
     count = size(30, 200)
     figures = isolated(crowd, origin, store, count, size(1, 3))
-    assert [figures[name] for name in ("sockets", "threads", "keys", "wrong")] == [0, 0, 0, []]
+    assert [figures[name] for name in ("sockets", "keys", "wrong")] == [0, 0, []]
+    assert figures["threads"] <= 0  # The first count can include one that is just exiting.
     assert figures["objects"] <= 0
     assert figures["late"] < count
     assert figures["blocks"] < 3000 + 25 * count  # Tables keep the size of their peak.
