@@ -41,8 +41,13 @@ def main():
     print(f"Python {platform.python_version()}, {versions}.")
     with origin() as (url, trust):
         clients = Clients(trust)
-        gc.freeze()  # or each collection would walk every peer's modules
-        figures = {name: SUITES[name](clients, url, args.rounds) for name in args.suites or SUITES}
+        figures = {}
+        for name in args.suites or SUITES:
+            # Otherwise the collection before each turn would walk every module that the peers have
+            # loaded so far, and empty the processor's caches.
+            gc.collect()
+            gc.freeze()
+            figures[name] = SUITES[name](clients, url, args.rounds)
     if args.chart:
         rows = figures["live"] + figures.get("crowds", [])
         args.chart.write_text(chart.svg(rows), encoding="utf-8")
