@@ -113,11 +113,11 @@ def test_a_polled_stream_times_out(line, option, error):
 
 
 def test_the_time_between_false_polls_counts(line):
-    events = events_of(line, A, stall(), idle_timeout=2 * TICK, first_event_timeout=None)
+    events = events_of(line, A, stall(), idle_timeout=8 * TICK, first_event_timeout=None)
     next(events)
-    time.sleep(3 * TICK)
+    time.sleep(9 * TICK)
     assert not events.poll()
-    time.sleep(3 * TICK)
+    time.sleep(9 * TICK)
     assert events.poll()
     drain(events, IdleTimeout)
 
